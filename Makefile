@@ -1,0 +1,49 @@
+# Pass options to a run with ARGS, as in: make run ARGS="--total-steps 4"
+BIN := .venv/bin
+UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
+WEED := $(or $(shell command -v weed),.tools/seaweedfs/bin/weed)
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+
+.PHONY: run up install test test-quick test-slow lint constraints
+
+run: install
+	$(BIN)/trinity-ops run countdown --profile cpu $(ARGS)
+
+up: install
+	$(BIN)/trinity-ops up --profile cpu $(ARGS)
+
+install: .venv/installed
+
+test: install $(WEED)
+	$(BIN)/pytest $(ARGS)
+
+test-quick: install
+	$(BIN)/pytest -m "not stack and not slow" $(ARGS)
+
+test-slow: install
+	$(BIN)/pytest -m slow $(ARGS)
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+constraints: | $(UV)
+	$(UV) pip compile pyproject.toml --all-extras --override constraints/overrides.txt --quiet --no-annotate \
+		--python-version 3.11 --custom-compile-command "make constraints" --output-file constraints/pinned.txt
+
+# Without bytecode, each of a run's dozen processes may compile torch anew.
+.venv/installed: pyproject.toml constraints/pinned.txt constraints/overrides.txt | $(UV)
+	$(UV) venv --allow-existing --python 3.11 .venv
+	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable ".[cluster,dev]" \
+		--constraint constraints/pinned.txt --override constraints/overrides.txt
+	touch $@
+
+.tools/uv/bin/uv:
+	python3 -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet uv
+
+.tools/seaweedfs/bin/weed:
+	$(if $(CONDA),,$(error The tests need SeaweedFS: put `weed` on PATH, or install micromamba so that it can be fetched))
+	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" --override-channels --channel conda-forge seaweedfs=4.18

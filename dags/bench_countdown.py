@@ -1,0 +1,5 @@
+"""The Airflow DAG of the Countdown benchmark, from include/configs/countdown.yaml."""
+
+from trinity_ops.pipeline import benchmark_dag
+
+dag = benchmark_dag("countdown")

@@ -1,0 +1,100 @@
+description: Reach a target from a few numbers with + - * / and brackets.
+schedule: "0 1 * * *"
+time_limit_hours: 20
+
+tasks:
+  train:
+    path: Jiayi-Pan/Countdown-Tasks-3to4
+    rows: [0, 320000]
+    convert: trinity_ops.benchmarks.countdown.tasks.from_published_row
+  held_out:
+    test:
+      path: Jiayi-Pan/Countdown-Tasks-3to4
+      rows: [320000, 327680]
+      convert: trinity_ops.benchmarks.countdown.tasks.from_published_row
+
+# A wrong answer in the right format also earns a reward, of 0.1.
+success: {metric: score, at_least: 1.0}
+
+evaluation: {temperature: 0.0}
+
+# Trinity's published settings: the gpu profile.
+trinity:
+  algorithm:
+    algorithm_type: ppo
+    repeat_times: 5
+    optimizer: {lr: 1e-6}
+  model:
+    model_path: Qwen/Qwen2.5-1.5B-Instruct
+    max_prompt_tokens: 256
+    max_response_tokens: 1024
+    enable_thinking: false
+  buffer:
+    batch_size: 96
+    total_epochs: 20
+    explorer_input:
+      taskset:
+        format: {prompt_key: question, response_key: answer}
+        rollout_args: {temperature: 1.0}
+        default_workflow_type: math_workflow
+        default_reward_fn_type: trinity_ops.benchmarks.countdown.reward.CountdownReward
+    trainer_input:
+      experience_buffer:
+        storage_type: queue
+        replay_buffer: {enable: true, priority_fn: linear_decay, priority_fn_args: {decay: 0.1}}
+  explorer:
+    runner_per_model: 8
+    max_timeout: 900
+    rollout_model: {dtype: bfloat16, seed: 42, enable_prefix_caching: false, enable_chunked_prefill: false}
+  synchronizer: {sync_method: nccl, sync_style: fixed, sync_interval: 10, sync_timeout: 1200}
+  trainer:
+    total_steps: 1000
+    save_interval: 100
+    grad_clip: 1.0
+    max_token_len_per_gpu: 6400
+    trainer_config:
+      critic:
+        optim: {lr: 1e-5}
+        ppo_max_token_len_per_gpu: 12800  # as published; Trinity 0.6 warns and uses the policy's
+        cliprange_value: 0.5
+
+# Small enough for two cores, and easy enough that a 135M model learns in a few steps.
+cpu:
+  time_limit_hours: 2
+  tasks:
+    train:
+      generator: trinity_ops.benchmarks.countdown.tasks.easy_puzzles
+      arguments: {seed: 0, largest: 20}
+      rows: [0, 280]
+    held_out:
+      test:
+        generator: trinity_ops.benchmarks.countdown.tasks.easy_puzzles
+        arguments: {seed: 0, largest: 20}
+        rows: [280, 380]
+  trinity:
+    algorithm:
+      algorithm_type: grpo
+      repeat_times: 8
+      optimizer: {lr: 3e-5}
+      kl_loss_fn: none
+      entropy_loss_fn: none
+    model:
+      model_path: HuggingFaceTB/SmolLM2-135M-Instruct
+      max_prompt_tokens: 96
+      max_response_tokens: 8
+    buffer:
+      batch_size: 4
+      total_steps: 8
+      explorer_input:
+        taskset:
+          format: {system_prompt: You do sums., reply_prefix: "<answer> "}
+          reward_fn_args: {answer_opened: true}
+      trainer_input:
+        experience_buffer:
+          replay_buffer: {enable: false}
+    explorer:
+      rollout_model: {enable_prefix_caching: true}
+    synchronizer: {sync_interval: 1, sync_timeout: 600}
+    trainer:
+      total_steps: 8
+      max_token_len_per_gpu: 400

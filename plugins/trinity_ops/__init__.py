@@ -1,0 +1,1 @@
+"""Nightly Trinity-RFT benchmarks as Apache Airflow DAGs."""

@@ -1,0 +1,3 @@
+from trinity_ops.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Countdown: reach a target from some numbers, each used once, with + - * / and brackets."""

@@ -1,0 +1,1 @@
+"""Find, check and merge FSDP shards, without torch."""

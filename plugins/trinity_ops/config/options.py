@@ -1,0 +1,97 @@
+"""A run's options: the one source of the flags, the `--conf` keys, the trigger form and the reference table."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from trinity_ops.config import dotted
+from trinity_ops.config.documents import Document
+
+Profile = Literal["gpu", "cpu"]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+ALIASES = {"engine_num": "vllm_engine_num", "tp_size": "vllm_tp_size"}
+
+# The Trinity settings that an option sets directly.
+TRINITY_KEYS = {
+    "model_path": ["model.model_path"],
+    "critic_model_path": ["model.critic_model_path"],
+    "node_num": ["cluster.node_num"],
+    "gpu_per_node": ["cluster.gpu_per_node"],
+    "vllm_engine_num": ["explorer.rollout_model.engine_num"],
+    "vllm_tp_size": ["explorer.rollout_model.tensor_parallel_size"],
+    "engine_type": ["explorer.rollout_model.engine_type"],
+    "lr": ["algorithm.optimizer.lr"],
+    "critic_lr": ["trainer.trainer_config.critic.optim.lr"],
+    "sync_interval": ["synchronizer.sync_interval"],
+    "sync_offset": ["synchronizer.sync_offset"],
+    "sync_style": ["synchronizer.sync_style"],
+    "trainer_strategy": ["trainer.trainer_strategy"],
+    "total_steps": ["trainer.total_steps", "buffer.total_steps"],
+    "seed": ["explorer.rollout_model.seed", "buffer.explorer_input.taskset.data_selector.seed"],
+}
+
+
+class Options(Document):
+    """None means not given: the site file decides, and then the benchmark file."""
+
+    profile: Profile | None = Field(
+        None, description="`gpu` (the default) has the published settings; `cpu` is a small run that needs no GPU."
+    )
+    total_steps: Count | None = Field(None, description="Training steps.")
+    lr: Positive | None = Field(None, description="The policy's learning rate.")
+    critic_lr: Positive | None = Field(None, description="The critic's learning rate, under PPO.")
+    seed: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(
+        None, description="Seed of the training rollouts. The held-out tasks do not depend on it."
+    )
+    model_path: str | None = Field(None, description="The base model: a folder on the cluster, or a hub name.")
+    critic_model_path: str | None = Field(None, description="The critic's base model. Default: `model_path`.")
+    taskset_path: str | None = Field(None, description="The training tasks: a file, a folder or a hub name.")
+    node_num: Count | None = Field(None, description="Nodes to train on. Default: 1.")
+    gpu_per_node: Count | None = Field(None, description="GPUs on each node. Default: 8, or 2 logical ones on `cpu`.")
+    vllm_engine_num: Count | None = Field(
+        None, description="Rollout engines. Default: computed from `explorer_trainer_ratio`."
+    )
+    vllm_tp_size: Count | None = Field(None, description="GPUs for each rollout engine. Default: 1.")
+    explorer_trainer_ratio: Positive | None = Field(
+        None, description="Engines for each trainer GPU to aim for. Default: 0.6."
+    )
+    engine_type: Literal["vllm", "sglang"] | None = Field(None, description="The rollout engine in training.")
+    trainer_strategy: Literal["fsdp2", "fsdp", "megatron"] | None = Field(
+        None, description="How the trainer shards the model. The merge cannot read `megatron` checkpoints."
+    )
+    sync_interval: Count | None = Field(None, description="Steps between weight syncs to the rollout engines.")
+    sync_offset: Annotated[int, Field(ge=0)] | None = Field(None, description="Steps that rollouts may run ahead.")
+    sync_style: Literal["fixed", "trainer_driven", "explorer_driven", "fully_async"] | None = Field(
+        None, description="Which side decides when to sync."
+    )
+    eval_limit: Count | None = Field(None, description="Evaluate only the first this many tasks of each held-out set.")
+    eval_samples: Count | None = Field(None, description="Episodes to play for each held-out task.")
+    overrides: dict[str, Any] | None = Field(None, description="Any other Trinity settings, by dotted key.")
+
+    @classmethod
+    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        renamed: dict[str, Any] = {}
+        for key, typed in given.items():
+            name = ALIASES.get(key, key)
+            value = typed.strip() if isinstance(typed, str) else typed
+            if value in (None, "") and name in cls.model_fields:  # the trigger form sends its empty fields too
+                continue
+            if renamed.setdefault(name, value) != value:
+                raise ValueError(f"{name} is given twice, under two names and with different values")
+        return renamed
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
+
+    def over(self, weaker: "Options") -> Self:
+        """These options, with the gaps filled from `weaker`."""
+        overrides = dotted.layer(weaker.overrides or {}, self.overrides or {})
+        return self.model_copy(update=weaker.given() | self.given() | {"overrides": overrides or None})
+
+
+def option_schemas() -> dict[str, dict[str, Any]]:
+    """Each option's JSON schema when it is given, with its description."""
+    properties = Options.model_json_schema()["properties"]
+    return {name: schema["anyOf"][0] | {"description": schema["description"]} for name, schema in properties.items()}

@@ -1,0 +1,158 @@
+"""Resolve a benchmark and its options into a plan. This needs no cluster, model or data, so Airflow does it."""
+
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from trinity_ops.config import dotted, gpu_split
+from trinity_ops.config.benchmark import Benchmark, Evaluation, Success, Tasks, TaskSource
+from trinity_ops.config.options import TRINITY_KEYS, Options, Profile
+from trinity_ops.cpu import settings as cpu_settings
+from trinity_ops.errors import OpsError
+
+TASKSET = "buffer.explorer_input.taskset"
+ENGINE = "explorer.rollout_model"
+
+_DEFAULTS = {
+    "cluster.node_num": 1,
+    "cluster.gpu_per_node": 8,
+    "monitor.monitor_type": "tensorboard",  # needs no account
+    "trainer.save_hf_checkpoint": "never",  # we merge the shards, so Trinity's float32 export is wasted time
+    "trainer.max_checkpoints_to_keep": 2,
+}
+
+# Later stages rely on these being what `trinity_config` makes them.
+_SET_BY_THE_PIPELINE = (
+    *("mode", "project", "group", "name", "stages", "ray_namespace", "checkpoint_root_dir", "continue_from_checkpoint"),
+    *("log", "cluster.ray_address", "buffer.explorer_input.tasksets", f"{TASKSET}.split", f"{TASKSET}.subset_name"),
+    *("data_processor.experience_pipeline.input_save_path", "data_processor.experience_pipeline.save_input"),
+)
+_SET_BY_AN_OPTION = {key: option for option, keys in TRINITY_KEYS.items() for key in keys} | {
+    f"{TASKSET}.path": "taskset_path"
+}
+_SECRET = re.compile(r"(^|[._])(api_?key|secret|password|access_key|(hf|auth|access)_token)($|\.)", re.IGNORECASE)
+
+
+class Plan(BaseModel):
+    benchmark: str
+    profile: Profile
+    options: dict[str, Any]
+    trinity: dict[str, Any]  # by dotted key
+    tasks: Tasks
+    success: Success
+    evaluation: Evaluation
+    time_limit_hours: float
+
+    @property
+    def gpus(self) -> int:
+        return int(self.trinity["cluster.node_num"] * self.trinity["cluster.gpu_per_node"])
+
+    @property
+    def dtype(self) -> str:
+        """The precision of the rollouts, which serving keeps to."""
+        return str(self.trinity.get(f"{ENGINE}.dtype", "bfloat16"))
+
+    def section(self, name: str) -> dict[str, Any]:
+        inside = {key.removeprefix(f"{name}."): v for key, v in self.trinity.items() if key.startswith(f"{name}.")}
+        return dotted.nest(inside)
+
+    def task_setting(self, name: str) -> Any:
+        """A setting of the taskset's, which Trinity also accepts one level up."""
+        return self.trinity.get(f"{TASKSET}.{name}") or self.trinity.get(f"buffer.explorer_input.{name}")
+
+    def count(self, key: str, default: int | None = None) -> int:
+        return _count(self.trinity, key, default)
+
+
+def make_plan(benchmark: Benchmark, options: Options) -> Plan:
+    profile = options.profile or "gpu"
+    layers = [_DEFAULTS, benchmark.trinity]
+    if profile == "cpu":
+        layers += [cpu_settings.DEFAULTS, benchmark.cpu.trinity]
+        benchmark = benchmark.model_copy(update={key: value for key, value in benchmark.cpu if value is not None})
+    overrides = dotted.flatten(options.overrides or {})
+    _check_overrides(overrides)
+    chosen = {key: value for name, value in options.given().items() for key in TRINITY_KEYS.get(name, ())}
+    trinity = dotted.layer(*layers, overrides, chosen)
+
+    _check_applicable(trinity, options)
+    if profile == "cpu":
+        _check_runs_on_cpu(trinity)
+    trinity |= _split_gpus(trinity, options)
+
+    tasks = benchmark.tasks
+    if options.taskset_path:
+        tasks = tasks.model_copy(update={"train": TaskSource(path=options.taskset_path, convert=tasks.train.convert)})
+    evaluation = {"limit": options.eval_limit, "samples": options.eval_samples}
+    return Plan(
+        benchmark=benchmark.name,
+        profile=profile,
+        options=options.given(),
+        trinity=trinity,
+        tasks=tasks,
+        success=benchmark.success,
+        evaluation=benchmark.evaluation.model_copy(update={k: v for k, v in evaluation.items() if v is not None}),
+        time_limit_hours=benchmark.time_limit_hours,
+    )
+
+
+def _count(trinity: dict[str, Any], key: str, default: int | None = None) -> int:
+    value = default if trinity.get(key) is None else trinity[key]
+    if type(value) is not int or value < 1:
+        raise OpsError(f"{key} must be a whole number above zero, not {value!r}.")
+    return value
+
+
+def _check_overrides(overrides: dict[str, Any]) -> None:
+    for key in overrides:
+        if _SECRET.search(key):
+            raise OpsError(
+                f"overrides cannot set {key}: Ray's dashboard and the published config would show it. "
+                "Put secrets in the cluster's environment."
+            )
+        for owned in (*_SET_BY_AN_OPTION, *_SET_BY_THE_PIPELINE):
+            if dotted.is_within(key, owned) or dotted.is_within(owned, key):
+                option = _SET_BY_AN_OPTION.get(owned)
+                why = f"Use the option {option} for {owned}" if option else f"The pipeline sets {owned} itself"
+                raise OpsError(f"overrides cannot set {key}. {why}.")
+
+
+def _check_applicable(trinity: dict[str, Any], options: Options) -> None:
+    algorithm = str(trinity.get("algorithm.algorithm_type", "ppo"))
+    if algorithm != "ppo" and "." not in algorithm:  # a dotted path is the user's own class, which may have a critic
+        for option in ("critic_lr", "critic_model_path"):
+            if option in options.given():
+                raise OpsError(
+                    f"{option} does not apply: {algorithm} has no critic. Leave it out, or override "
+                    "algorithm.algorithm_type with ppo."
+                )
+    if trinity.get("trainer.trainer_strategy") == "megatron":
+        raise OpsError("The merge cannot read Megatron checkpoints, so the run could not be evaluated. Use fsdp2.")
+    if trinity.get("model.lora_configs"):
+        raise OpsError("The merge cannot fold in LoRA adapters, so the run could not be evaluated.")
+
+
+def _check_runs_on_cpu(trinity: dict[str, Any]) -> None:
+    for key, needed in cpu_settings.REQUIRED.items():
+        if trinity.get(key) != needed:
+            raise OpsError(f"The cpu profile needs {key} to be {needed!r}, not {trinity.get(key)!r}.")
+    if trinity.get("synchronizer.sync_method") not in ("memory", "checkpoint"):
+        raise OpsError("The cpu profile needs synchronizer.sync_method to be memory or checkpoint.")
+    if trinity["cluster.node_num"] * trinity["cluster.gpu_per_node"] < 2:
+        raise OpsError("The cpu profile needs at least two logical GPUs: one for the engine and one for the trainer.")
+
+
+def _split_gpus(trinity: dict[str, Any], options: Options) -> dict[str, Any]:
+    episodes = _count(trinity, "buffer.batch_size", 1) * _count(trinity, "algorithm.repeat_times", 1)
+    shape = gpu_split.Shape(
+        nodes=_count(trinity, "cluster.node_num"),
+        gpus_per_node=_count(trinity, "cluster.gpu_per_node"),
+        gpus_per_engine=_count(trinity, f"{ENGINE}.tensor_parallel_size", 1),
+        batch=_count(trinity, "buffer.train_batch_size", episodes),
+    )
+    ratio = options.explorer_trainer_ratio or gpu_split.DEFAULT_RATIO
+    return {
+        "mode": "colocate" if shape.gpus == 1 else "both",
+        f"{ENGINE}.engine_num": gpu_split.count_engines(shape, trinity.get(f"{ENGINE}.engine_num"), ratio),
+    }

@@ -1,0 +1,44 @@
+"""The Trinity and vLLM settings that every benchmark's `cpu` profile starts from, as dotted keys."""
+
+from typing import Any
+
+KV_CACHE_BYTES = 256 * 2**20  # left alone, vLLM claims 90% of the machine's memory
+
+# Most CPUs have no bfloat16 arithmetic, and emulate it several times slower than float32.
+_FLOAT32 = {"param_dtype": "fp32"}
+
+# The patches cover these values and no others.
+REQUIRED: dict[str, Any] = {
+    "explorer.rollout_model.engine_type": "vllm",
+    "explorer.rollout_model.tensor_parallel_size": 1,
+    "explorer.rollout_model.enforce_eager": True,
+    "model.lora_configs": None,
+    "trainer.trainer_strategy": "fsdp2",
+    "trainer.use_remove_padding": False,  # needs flash attention
+    "trainer.trainer_config.model.override_config.attn_implementation": "sdpa",
+}
+
+DEFAULTS: dict[str, Any] = REQUIRED | {
+    "cluster.node_num": 1,
+    "cluster.gpu_per_node": 2,  # logical: one engine and one trainer rank
+    "explorer.runner_per_model": 1,  # each runner is another process with torch loaded
+    "explorer.rollout_model.dtype": "float32",
+    "explorer.rollout_model.enable_chunked_prefill": True,
+    "explorer.rollout_model.extra_engine_args": {
+        "kv_cache_memory_bytes": KV_CACHE_BYTES,
+        "max_num_seqs": 32,
+        "max_num_batched_tokens": 512,
+    },
+    "synchronizer.sync_method": "memory",
+    "trainer.trainer_config.actor.fsdp_config.mixed_precision": _FLOAT32,
+    "trainer.trainer_config.ref.fsdp_config.mixed_precision": _FLOAT32,
+    "trainer.trainer_config.critic.fsdp.mixed_precision": _FLOAT32,
+    "trainer.trainer_config.model.enable_gradient_checkpointing": False,
+}
+
+SERVE_ARGUMENTS = [
+    "--enforce-eager",
+    f"--kv-cache-memory-bytes={2 * KV_CACHE_BYTES}",
+    "--max-num-seqs=64",
+    "--max-num-batched-tokens=512",
+]

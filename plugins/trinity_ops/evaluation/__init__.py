@@ -1,0 +1,1 @@
+"""Play a benchmark's own Trinity workflow against an endpoint, and score the episodes."""

@@ -1,0 +1,57 @@
+"""Scores with 95% confidence intervals. The task is the unit: samples of one task are not independent."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean, pvariance, stdev
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from trinity_ops.evaluation.scores import Change, Estimate, Score
+
+UPPER_QUANTILE = 0.975
+
+
+class Outcome(NamedTuple):
+    taskset: str
+    task: int
+    success: bool
+    reward: float
+
+
+def score(outcomes: Sequence[Outcome]) -> Score:
+    solved, rewards = zip(*_task_means(outcomes).values(), strict=True)
+    return Score(tasks=len(solved), episodes=len(outcomes), solved=share(solved, len(outcomes)), reward=mean(rewards))
+
+
+def change(before: Sequence[Outcome], after: Sequence[Outcome]) -> Change:
+    old, new = _task_means(before), _task_means(after)
+    solved, reward = (mean([new[task][column] - old[task][column] for task in old]) for column in (0, 1))
+    return Change(solved=solved, reward=reward)
+
+
+def share(task_shares: Sequence[float], episodes: int) -> Estimate:
+    """Wilson's interval, on the number of independent episodes that would give the spread seen between tasks."""
+    p, spread = fmean(task_shares), pvariance(task_shares)
+    n = min(episodes, len(task_shares) * p * (1 - p) / spread) if spread else len(task_shares)
+    z = NormalDist().inv_cdf(UPPER_QUANTILE)
+    centre = (p + z * z / (2 * n)) / (1 + z * z / n)
+    half = z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n)) / (1 + z * z / n)
+    return Estimate(value=p, low=max(0.0, min(p, centre - half)), high=min(1.0, max(p, centre + half)))
+
+
+def mean(values: Sequence[float]) -> Estimate:
+    """Student's interval."""
+    centre = fmean(values)
+    if len(values) < 2:
+        return Estimate(value=centre, low=None, high=None)
+    half = float(stdtrit(len(values) - 1, UPPER_QUANTILE)) * stdev(values) / math.sqrt(len(values))
+    return Estimate(value=centre, low=centre - half, high=centre + half)
+
+
+def _task_means(outcomes: Iterable[Outcome]) -> dict[tuple[str, int], tuple[float, float]]:
+    by_task = defaultdict(list)
+    for outcome in outcomes:
+        by_task[outcome.taskset, outcome.task].append(outcome)
+    return {task: (fmean(o.success for o in own), fmean(o.reward for o in own)) for task, own in by_task.items()}

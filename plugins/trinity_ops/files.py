@@ -1,0 +1,41 @@
+"""Writing files so that a crash leaves no half of one, and identifying them by content."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+def partial_path(path: Path) -> Path:
+    """A hidden sibling to build `path` in, on the same file system so that renaming it is atomic."""
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def set_aside(paths: Iterable[Path], archive: Path) -> Path | None:
+    """Move those of `paths` that exist to the next numbered folder in `archive`, and return that folder."""
+    present = [path for path in paths if path.exists()]
+    if not present:
+        return None
+    target = archive / str(1 + max((int(old.name) for old in archive.glob("*") if old.name.isdecimal()), default=0))
+    target.mkdir(parents=True)
+    for path in present:
+        path.rename(target / path.name)
+    return target
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def json_digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

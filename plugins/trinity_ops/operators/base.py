@@ -1,0 +1,131 @@
+"""What all stage operators share: submitting a `trinity-ops` command as a Ray job, reattaching, waiting, cancelling."""
+
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from airflow.sdk import BaseOperator, Context
+
+from trinity_ops.errors import OpsError
+from trinity_ops.hooks.ray import RayHook, RayJobs
+from trinity_ops.run_folder import make_run_id
+from trinity_ops.triggers.ray_job import RayJobTrigger
+
+CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
+HOUR = 3600
+_JOB = "ray_job"
+# A job enforces its own time limit, and can say more about it. This covers its wait for a node, at most 900 s.
+_DEADLINE_GRACE_SECONDS = 960
+
+
+def run_id_of(context: Context, benchmark: str) -> str:
+    """The same for every task and try in one pipeline, and different for two pipelines in one DAG run."""
+    task = context["ti"]
+    group = task.task_id.rpartition(".")[0]
+    return make_run_id(
+        context["dag_run"].run_after, f"{task.dag_id}/{task.run_id}/{group}/{task.map_index}/{benchmark}"
+    )
+
+
+def flags(**values: Any) -> list[str]:
+    """With `=`, so that a value can never pass for a flag."""
+    return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+
+
+@contextmanager
+def leaving_cause(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except OpsError as error:
+        context["ti"].xcom_push(key=CAUSE, value=str(error))
+        raise error from None
+
+
+class RayJobOperator(BaseOperator):
+    """Runs one stage on the cluster, and returns its result, each key as an XCom of its own too.
+
+    :param ray_conn_id: the Ray connection.
+    :param run_dir: the run folder, which gets the job's log and its time.
+    :param node_selector: Ray node labels that choose where the job runs. With none, Ray takes the head.
+    :param time_limit: seconds after which the job is stopped.
+    """
+
+    template_fields: Sequence[str] = ("run_dir", "time_limit")
+    ui_color = "#dbeafe"
+
+    stage: ClassVar[str]
+    stays_up: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        ray_conn_id: str = RayHook.default_conn_name,
+        run_dir: str | None = None,
+        node_selector: Mapping[str, str] | None = None,
+        time_limit: float = 6 * HOUR,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**{"multiple_outputs": True} | kwargs)
+        self.ray_conn_id = ray_conn_id
+        self.run_dir = run_dir
+        self.node_selector = node_selector
+        self.time_limit = time_limit
+        self._job_id: str | None = None
+
+    def arguments(self, context: Context) -> list[str]:
+        """What follows `trinity-ops <stage>`."""
+        raise NotImplementedError
+
+    def gpus(self) -> int:
+        """The GPUs that the job's own process reserves."""
+        return 0
+
+    async def placement(self, jobs: RayJobs) -> Mapping[str, str]:
+        return self.node_selector or {}
+
+    def execute(self, context: Context) -> None:
+        with leaving_cause(context):
+            job_id = self._submit_or_reattach(context, self.arguments(context))
+        deadline = time.time() + float(self.time_limit) + _DEADLINE_GRACE_SECONDS
+        trigger = RayJobTrigger(job_id, self.ray_conn_id, self.task_id, deadline, self.stays_up)
+        self.defer(trigger=trigger, method_name="execute_complete")
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        # The store outlives a clear too, and a cleared task must really run again. A job that we merely lost sight
+        # of may still be running, though, and the next try must find it.
+        if "result" in event:
+            context["task_state_store"].delete(_JOB)
+        with leaving_cause(context):
+            if "error" in event:
+                raise OpsError(event["error"])
+        return {**event["result"], "job_id": event["job_id"]}
+
+    def on_kill(self) -> None:
+        """Only between submitting and deferring. After that the trigger owns the job."""
+        if self._job_id:
+            RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(str(self._job_id)))
+
+    def _submit_or_reattach(self, context: Context, arguments: list[str]) -> str:
+        def command(job_id: str) -> str:
+            job = flags(job_id=job_id, run_dir=self.run_dir, time_limit=self.time_limit)
+            return shlex.join(["trinity-ops", *job, self.stage, *arguments])  # Ray hands this to a shell
+
+        hook, state = RayHook(self.ray_conn_id), context["task_state_store"]
+        if (earlier_id := str(state.get(_JOB, ""))) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):
+            usable = not earlier.ended or (earlier.status == "SUCCEEDED" and not self.stays_up)
+            if usable and earlier.entrypoint == command(earlier_id):
+                self.log.info("Reattaching to the Ray job %s", earlier_id)
+                self._job_id = earlier_id
+                return earlier_id
+            hook.run(lambda jobs: jobs.stop(earlier_id))
+
+        self._job_id = job_id = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.dag_id}-{self.task_id}-{secrets.token_hex(6)}")
+        state.set(_JOB, job_id)  # first, so that a worker that dies just after submitting leaves a trail
+        placement = hook.run(self.placement)
+        hook.run(lambda jobs: jobs.submit(job_id, command(job_id), gpus=self.gpus(), node_selector=placement))
+        self.log.info("Submitted the Ray job %s", job_id)
+        return job_id

@@ -1,0 +1,125 @@
+"""Start a vLLM server, evaluate beside it, and stop it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow.sdk import BaseOperator, Context
+
+from trinity_ops.errors import OpsError
+from trinity_ops.hooks.ray import RayHook, RayJobs
+from trinity_ops.operators.base import HOUR, RayJobOperator, flags, leaving_cause
+
+
+class VllmServeOperator(RayJobOperator):
+    """Start vLLM, and succeed once it answers. The job then runs until it is stopped, or until `time_limit`.
+
+    :param model: a folder on the cluster, or a hub name.
+    :param profile: `gpu` or `cpu`.
+    :param dtype: the precision to serve in. Default: vLLM's choice, or float32 on `cpu`.
+    :param max_model_len: the longest prompt plus reply, in tokens.
+    :param tp_size: the GPUs to reserve and spread the model over.
+    """
+
+    stage = "serve"
+    stays_up = True
+    template_fields: Sequence[str] = (
+        *RayJobOperator.template_fields,
+        *("model", "profile", "dtype", "max_model_len", "tp_size"),
+    )
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        profile: str = "gpu",
+        dtype: str | None = None,
+        max_model_len: int | None = None,
+        tp_size: int = 1,
+        time_limit: float = 7 * HOUR,  # outlasts an evaluation's limit
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(time_limit=time_limit, **kwargs)
+        self.model = model
+        self.profile = profile
+        self.dtype = dtype
+        self.max_model_len = max_model_len
+        self.tp_size = tp_size
+
+    def arguments(self, context: Context) -> list[str]:
+        settings = flags(profile=self.profile, dtype=self.dtype, max_model_len=self.max_model_len, tp_size=self.tp_size)
+        return [*settings, "--", self.model]
+
+    def gpus(self) -> int:
+        return int(self.tp_size)
+
+
+class VllmStopOperator(BaseOperator):
+    """Stop a server and free its GPUs. Make it the teardown of the `VllmServeOperator`.
+
+    :param server: that operator's output.
+    :param ray_conn_id: the Ray connection.
+    """
+
+    template_fields: Sequence[str] = ("server",)
+    ui_color = RayJobOperator.ui_color
+
+    def __init__(
+        self, *, server: Mapping[str, Any], ray_conn_id: str = RayHook.default_conn_name, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.server = server
+        self.ray_conn_id = ray_conn_id
+
+    def execute(self, context: Context) -> None:
+        with leaving_cause(context):
+            RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(self.server["job_id"]))
+
+
+class EvaluateOperator(RayJobOperator):
+    """Play a benchmark's held-out tasks against a server. Returns the scores.
+
+    :param benchmark: a run folder, whose settings and tasks are used, or a benchmark's name.
+    :param server: a `VllmServeOperator`'s output, or the `base_url` and `model` of any OpenAI-compatible endpoint.
+    :param out: the folder on the cluster for the episodes and scores.
+    :param weights: model folders by label, to swap into the server in turn. Default: what it serves.
+    :param options: with a benchmark's name: `profile`, `eval_limit` and `eval_samples`.
+    """
+
+    stage = "evaluate"
+    template_fields: Sequence[str] = (
+        *RayJobOperator.template_fields,
+        *("benchmark", "server", "out", "weights", "options"),
+    )
+
+    def __init__(
+        self,
+        *,
+        benchmark: str,
+        server: Mapping[str, Any],
+        out: str,
+        weights: Mapping[str, str] | None = None,
+        options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.benchmark = benchmark
+        self.server = server
+        self.out = out
+        self.weights = weights
+        self.options = options
+
+    def arguments(self, context: Context) -> list[str]:
+        return [
+            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, **self.options or {}),
+            *(f"--weights={label}={folder}" for label, folder in (self.weights or {}).items()),
+            *("--", self.benchmark),
+        ]
+
+    async def placement(self, jobs: RayJobs) -> Mapping[str, str]:
+        """Our own server listens on loopback, so go to its node."""
+        if "job_id" not in self.server:
+            return await super().placement(jobs)
+        server = await jobs.job(self.server["job_id"])
+        if server is None or server.ended or not server.node_id:
+            raise OpsError("The vLLM server is no longer running. Clear the task that starts it, and this one.")
+        return {"ray.io/node-id": server.node_id}

@@ -1,0 +1,1 @@
+"""What a run publishes: its summary, verdict, report and manifest."""

@@ -1,0 +1,1 @@
+"""Read rollouts as episodes, and analyse them."""

@@ -1,0 +1,1 @@
+"""Start, probe and stop vLLM, and swap the weights that it serves."""

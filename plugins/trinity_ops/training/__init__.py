@@ -1,0 +1,1 @@
+"""Launch Trinity, follow it, and decide from evidence whether it really finished."""

@@ -1,0 +1,63 @@
+"""Follow Trinity's output: report each step, and notice a crash that Trinity itself would sit out."""
+
+import logging
+import re
+import time
+from collections import deque
+
+from trinity_ops.processes import root_cause
+from trinity_ops.training.metrics import parse_step
+
+log = logging.getLogger(__name__)
+
+# Trinity logs these and carries on, to save a false checkpoint, wait out a time limit or train on stale weights.
+_FATAL = re.compile(
+    r"\[(?:trainer|explorer|launcher)\.py:\d+\] "
+    r"(Error in Trainer|Error in Explorer|Error during explorer preparation|Explorer or Trainer failed"
+    r"|NCCL weight sync failed)"
+)
+_MILESTONE = re.compile(
+    r"\[(?:trainer|explorer)\.py:\d+\] (Trainer is ready|Explorer is ready|Saving checkpoint at step \d+)"
+)
+_TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
+
+QUIET_SECONDS = 30
+
+
+class TrainingWatch:
+    def __init__(self, steps: int) -> None:
+        self.fault: str | None = None
+        self._steps = steps
+        self._trained = 0
+        self._since_last_step: deque[str] = deque(maxlen=20_000)
+        self._started = self._last_said = time.monotonic()
+
+    def read(self, line: str) -> None:
+        self._since_last_step.append(line)
+        if match := _FATAL.search(line):
+            # After the last step the two sides shut down in no fixed order, and complain about each other.
+            if self.fault is None and self._trained < self._steps:
+                self.fault = f"{match[1]}, after {self._trained} of {self._steps} steps"
+        elif match := _TRAINED.search(line):
+            self._trained = int(match[1])
+            if self.fault is None:
+                self._since_last_step.clear()
+        elif match := _MILESTONE.search(line):
+            self._say(match[1])
+        elif (parsed := parse_step(line)) and "time/train_step" in parsed[1]:
+            step, metrics = parsed
+            reward = metrics.get("critic/score/mean", float("nan"))
+            self._say(f"step {step}/{self._steps}: mean reward {reward:.3f}")
+
+    def cause(self) -> str | None:
+        return root_cause(self._since_last_step)
+
+    def say_if_quiet(self) -> None:
+        """Longer runs speak less often, so that a night's task log stays short."""
+        now = time.monotonic()
+        if now - self._last_said > max(QUIET_SECONDS, (now - self._started) / 20):
+            self._say(f"{self._trained} of {self._steps} steps done" if self._trained else "Before the first step")
+
+    def _say(self, text: str) -> None:
+        self._last_said = time.monotonic()
+        log.info("%s (%d s)", text, self._last_said - self._started)

@@ -1,0 +1,1 @@
+"""Waiting in Airflow's triggerer, so that a job holds no worker."""
