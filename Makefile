@@ -2,7 +2,7 @@
 BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 WEED := $(or $(shell command -v weed),.tools/seaweedfs/bin/weed)
-CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda))
+CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 
 .PHONY: run up install test test-quick test-slow lint constraints
 

@@ -36,8 +36,10 @@ def _trigger_form() -> Any:
     """Every field may stay empty, which leaves it to the site file and the benchmark."""
     form = {}
     for name, schema in option_schemas().items():
-        nullable = {"type": [schema["type"], "null"]} | ({"enum": [None, *schema["enum"]]} if "enum" in schema else {})
-        form[name] = Param(None, **schema | nullable)
+        schema["type"] = [schema["type"], "null"]
+        if "enum" in schema:
+            schema["enum"] = [None, *schema["enum"]]
+        form[name] = Param(None, **schema)
     return form
 
 

@@ -48,7 +48,7 @@ def option_flags(only: Collection[str] | None = None) -> Callable[[_Command], _C
 
 
 def options_from(flags: dict[str, Any]) -> Options:
-    given = flags | {"overrides": _overrides(flags.get("overrides", ())) or None}
+    given: dict[str, Any] = flags | {"overrides": _overrides(flags.get("overrides", ())) or None}
     for name in ("model_path", "critic_model_path", "taskset_path"):
         if given.get(name):
             given[name] = absolute_if_local(given[name])

@@ -78,8 +78,9 @@ class Options(Document):
             value = typed.strip() if isinstance(typed, str) else typed
             if value in (None, "") and name in cls.model_fields:  # the trigger form sends its empty fields too
                 continue
-            if renamed.setdefault(name, value) != value:
+            if name in renamed and renamed[name] != value:
                 raise ValueError(f"{name} is given twice, under two names and with different values")
+            renamed[name] = value
         return renamed
 
     def given(self) -> dict[str, Any]:

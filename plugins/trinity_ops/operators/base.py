@@ -69,7 +69,8 @@ class RayJobOperator(BaseOperator):
         time_limit: float = 6 * HOUR,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{"multiple_outputs": True} | kwargs)
+        kwargs.setdefault("multiple_outputs", True)
+        super().__init__(**kwargs)
         self.ray_conn_id = ray_conn_id
         self.run_dir = run_dir
         self.node_selector = node_selector

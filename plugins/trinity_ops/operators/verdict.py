@@ -27,7 +27,8 @@ class VerdictOperator(BaseOperator):
     def __init__(
         self, *, benchmark: str, store: str | None = None, aws_conn_id: str = "aws_default", **kwargs: Any
     ) -> None:
-        super().__init__(**{"trigger_rule": TriggerRule.ALL_DONE} | kwargs)
+        kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
+        super().__init__(**kwargs)
         self.benchmark = benchmark
         self.store = store
         self.aws_conn_id = aws_conn_id
@@ -53,7 +54,8 @@ class VerdictOperator(BaseOperator):
 
     def _first_failure(self, context: Context) -> tuple[str, str] | None:
         task = context["ti"]
-        upstream = [other.task_id for other in self.dag.topological_sort() if other in self.get_flat_relatives(True)]
+        ancestors = {other.task_id: other.get_flat_relative_ids(upstream=True) for other in self.dag.tasks}
+        upstream = sorted(ancestors[self.task_id], key=lambda task_id: len(ancestors[task_id]))  # earliest first
         if not upstream:
             return None
         states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id], task_ids=upstream)[task.run_id]

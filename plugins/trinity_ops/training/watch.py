@@ -21,7 +21,7 @@ _MILESTONE = re.compile(
 )
 _TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
 
-QUIET_SECONDS = 30
+QUIET_SECONDS = 45
 
 
 class TrainingWatch:

@@ -1,0 +1,59 @@
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+
+import pytest
+from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk.exceptions import ParamValidationError
+from airflow.sdk.providers_manager_runtime import ProvidersManagerTaskRuntime
+from airflow.serialization.encoders import coerce_to_core_timetable
+from airflow.timetables.base import TimeRestriction
+
+from trinity_ops import operators, shipped
+from trinity_ops.config.options import Options
+
+
+@pytest.fixture(scope="module")
+def dag():
+    bag = DagBag(shipped.DAGS)
+    assert bag.import_errors == {}
+    return bag.dags["bench_countdown"]
+
+
+def test_the_dag_uses_all_nine_operators_in_order(dag):
+    assert {type(task).__name__ for task in dag.tasks} == set(operators.__all__)
+    order = ["configure", "train", "merge", "serve", "evaluate", "analyze", "publish", "verdict"]
+    for earlier, later in pairwise(order):
+        assert earlier in dag.get_task(later).upstream_task_ids
+    assert dag.get_task("serve").is_setup and dag.get_task("stop_server").is_teardown
+    assert [task.task_id for task in dag.leaves] == ["verdict"]
+    assert dag.dagrun_timeout is None
+
+
+def test_neither_installing_nor_unpausing_starts_a_run(dag):
+    assert dag.is_paused_upon_creation and not dag.catchup
+    restriction = TimeRestriction(earliest=dag.start_date, latest=None, catchup=dag.catchup)
+    first = coerce_to_core_timetable(dag.timetable).next_dagrun_info(
+        last_automated_data_interval=None, restriction=restriction
+    )
+    assert timedelta(minutes=-6) < first.run_after - datetime.now(UTC) <= timedelta(days=1)
+
+
+def test_the_form_has_every_option_and_needs_none(dag):
+    assert dag.params.validate() == dict.fromkeys(Options.model_fields)
+    assert dag.params.get_param("lr").resolve(1e-5) == 1e-5
+    with pytest.raises(ParamValidationError):
+        dag.params.get_param("profile").resolve("tpu")
+
+
+def test_airflow_finds_the_connection_type_and_the_plugin():
+    assert ProvidersManagerTaskRuntime().hooks["ray"].hook_class_name == "trinity_ops.hooks.ray.RayHook"
+    assert "trinity_ops" in subprocess.run(["airflow", "plugins"], capture_output=True, text=True, check=True).stdout
+
+
+def test_parsing_imports_nothing_heavy():
+    code = f"import runpy, sys; runpy.run_path({str(shipped.DAGS / 'bench_countdown.py')!r}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "trinity_ops.pipeline" in loaded
+    assert not {"ray", "torch", "trinity", "boto3", "datasets", "scipy", "matplotlib"}.intersection(loaded)

@@ -1,0 +1,133 @@
+"""The base operator, the trigger and the hook against real Ray, with light jobs."""
+
+import asyncio
+import json
+import os
+import time
+from types import SimpleNamespace
+
+import pytest
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import TaskDeferred
+
+from tests.support.command import eventually
+from trinity_ops.episode import Episode
+from trinity_ops.errors import OpsError
+from trinity_ops.hooks.ray import RayHook
+from trinity_ops.local.ray_head import ray_head
+from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator
+from trinity_ops.triggers.ray_job import RayJobTrigger
+
+pytestmark = pytest.mark.stack
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory):
+    with ray_head(tmp_path_factory.mktemp("ray") / "ray.log", logical_gpus=1) as head:
+        yield head
+
+
+@pytest.fixture(autouse=True)
+def connections(head, monkeypatch):
+    for name, token in (("DEFAULT", head.token), ("WRONG", "guess"), ("NONE", None)):
+        monkeypatch.setenv(
+            f"AIRFLOW_CONN_RAY_{name}", json.dumps({"conn_type": "ray", "host": head.url, "password": token})
+        )
+
+
+class State(dict):
+    set, delete = dict.__setitem__, dict.__delitem__
+
+
+@pytest.fixture
+def context():
+    return {"task_state_store": State(), "ti": SimpleNamespace(xcom_push=lambda **_: None)}
+
+
+def analyze(path, **more):
+    return AnalyzeRolloutsOperator(task_id="analyze", path=str(path), dag=DAG("test", schedule=None), **more)
+
+
+def defer(operator, context):
+    with pytest.raises(TaskDeferred) as deferred:
+        operator.execute(context)
+    return RayJobTrigger(**deferred.value.trigger.serialize()[1])
+
+
+def fire(trigger):
+    async def events():
+        return [event.payload async for event in trigger.run()]
+
+    (event,) = asyncio.run(events())
+    return event
+
+
+def job(job_id):
+    return RayHook().run(lambda jobs: jobs.job(job_id))
+
+
+@pytest.fixture
+def endless(tmp_path):
+    """Reading this never returns."""
+    os.mkfifo(tmp_path / "pipe")
+    return tmp_path / "pipe"
+
+
+def test_only_the_token_opens_ray():
+    assert RayHook().test_connection()[0]
+    for name in ("ray_wrong", "ray_none"):
+        works, message = RayHook(name).test_connection()
+        assert not works and "refused the token" in message
+
+
+def test_a_path_stays_text_and_a_finished_task_runs_anew(tmp_path, context):
+    path = tmp_path / 'it\'s "a" $(touch x) ${HOME} ; --json.jsonl'
+    path.write_text(Episode(taskset="t", task=0, success=True, turns=2).model_dump_json() + "\n")
+    operator = analyze(path)
+    first = defer(operator, context)
+    assert operator.execute_complete(context, fire(first))["turns"] == {"success": {"2": 1}, "failure": {}}
+    assert defer(operator, context).job_id != first.job_id
+
+
+def test_a_failed_job_fails_the_task_with_its_cause(tmp_path, context):
+    operator = analyze(tmp_path / "missing.jsonl")
+    with pytest.raises(OpsError, match=r"No such file.*missing\.jsonl"):
+        operator.execute_complete(context, fire(defer(operator, context)))
+
+
+def test_a_retry_reattaches_and_a_kill_stops_the_job(endless, context):
+    trigger = defer(analyze(endless), context)
+    assert defer(analyze(endless), context).job_id == trigger.job_id
+    asyncio.run(trigger.on_kill())
+    assert job(trigger.job_id).status == "STOPPED"
+    again = defer(analyze(endless), context)
+    assert again.job_id != trigger.job_id
+    asyncio.run(again.on_kill())
+
+
+def test_the_job_keeps_its_own_time_limit(endless, context):
+    assert "past its time limit of 1 s" in fire(defer(analyze(endless, time_limit=1), context))["error"]
+
+
+def test_the_trigger_stops_a_job_at_the_deadline(endless, context):
+    trigger = defer(analyze(endless), context)
+    trigger.deadline = time.time() + 2
+    assert "time limit" in fire(trigger)["error"]
+    assert job(trigger.job_id).status == "STOPPED"
+
+
+def test_exiting_with_zero_is_not_success_and_a_repeated_submit_is_one_job():
+    for _ in range(2):
+        RayHook().run(lambda jobs: jobs.submit("silent", "echo bye", gpus=0, node_selector={}))
+    assert "SUCCEEDED with no result" in fire(RayJobTrigger("silent", "ray_default", "x", time.time() + 60))["error"]
+
+
+def test_evaluation_goes_to_the_servers_node_while_that_runs():
+    hook = RayHook()
+    hook.run(lambda jobs: jobs.submit("server", "sleep 120", gpus=1, node_selector={}))
+    node = eventually(lambda: job("server").node_id, 60)
+    operator = EvaluateOperator(task_id="e", benchmark="b", out="o", server={"job_id": "server"})
+    assert hook.run(operator.placement) == {"ray.io/node-id": node}
+    hook.run(lambda jobs: jobs.stop("server"))
+    with pytest.raises(OpsError, match="no longer running"):
+        hook.run(operator.placement)

@@ -1,0 +1,106 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
+
+from tests.support.plans import countdown
+from trinity_ops.config import dotted, trinity_config
+from trinity_ops.config.gpu_split import Shape, count_engines
+from trinity_ops.errors import OpsError
+from trinity_ops.run_folder import RunFolder
+
+
+def test_the_gpu_profile_has_the_published_settings():
+    published = {
+        "mode": "both",
+        "algorithm.algorithm_type": "ppo",
+        "algorithm.repeat_times": 5,
+        "algorithm.optimizer.lr": 1e-6,
+        "trainer.trainer_config.critic.optim.lr": 1e-5,
+        "buffer.batch_size": 96,
+        "trainer.total_steps": 1000,
+        "synchronizer.sync_method": "nccl",
+        "synchronizer.sync_interval": 10,
+        "explorer.rollout_model.engine_num": 3,
+    }
+    assert published.items() <= countdown().trinity.items()
+
+
+def test_options_reach_trinity_under_any_of_their_names():
+    plan = countdown(lr="1e-5", engine_num=2, tp_size="2", total_steps=7, seed=None, model_path=" ")
+    assert plan.section("explorer.rollout_model").items() >= {"engine_num": 2, "tensor_parallel_size": 2}.items()
+    assert plan.trinity["algorithm.optimizer.lr"] == 1e-5
+    assert plan.trinity["model.model_path"] == "Qwen/Qwen2.5-1.5B-Instruct"
+    assert trinity_config.count_steps(plan, rows=5) == 7
+
+
+def test_one_gpu_is_shared():
+    assert countdown(gpu_per_node=1).trinity["mode"] == "colocate"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"totl_steps": 2}, "Did you mean 'total_steps'"),
+        ({"Total-Steps": None}, "Did you mean 'total_steps'"),
+        ({"total_steps": 0}, "total_steps: .*greater than or equal to 1, not 0"),
+        ({"total_steps": True}, "total_steps cannot be true"),
+        ({"lr": "fast"}, "lr: .*valid number.*'fast'"),
+        ({"lr": float("nan")}, "lr: .*finite"),
+        ({"profile": "tpu"}, "'gpu' or 'cpu'"),
+        ({"engine_num": 2, "vllm_engine_num": 3}, "given twice"),
+        ({"profile": "cpu", "critic_lr": 1e-5}, "grpo has no critic"),
+        ({"profile": "cpu", "trainer_strategy": "fsdp"}, "cpu profile needs trainer.trainer_strategy"),
+        ({"profile": "cpu", "overrides": {"synchronizer.sync_method": "nccl"}}, "memory or checkpoint"),
+        ({"trainer_strategy": "megatron"}, "cannot read Megatron"),
+        ({"overrides": {"algorithm": {"optimizer": {"lr": 1}}}}, "Use the option lr"),
+        ({"overrides": {"checkpoint_root_dir": "x"}}, "pipeline sets"),
+        ({"overrides": {"buffer": None}}, "cannot set buffer"),
+        ({"overrides": {"monitor.monitor_args.api_key": "x"}}, "cluster's environment"),
+        ({"overrides": {"buffer.batch_size": "many"}}, "buffer.batch_size must be a whole number"),
+        ({"engine_num": 1}, "would work: vllm_engine_num=2"),
+        ({"tp_size": 8}, "would work: vllm_tp_size=7"),
+    ],
+)
+def test_a_mistake_is_named(options, message):
+    with pytest.raises(OpsError, match=message):
+        countdown(**options)
+
+
+@pytest.mark.parametrize(("batch", "engines"), [(96 * 8, 2), (96 * 5, 3), (64 * 8, 4)])
+def test_the_gpu_split_is_upstreams(batch, engines):
+    assert count_engines(Shape(nodes=1, gpus_per_node=8, gpus_per_engine=1, batch=batch)) == engines
+
+
+@given(st.builds(Shape, st.integers(1, 4), st.integers(2, 8), st.integers(1, 16), st.integers(1, 600)))
+def test_a_split_uses_every_gpu_or_says_what_would(shape):
+    try:
+        engines = count_engines(shape)
+    except OpsError as error:
+        assert "These would work: " in str(error)
+    else:
+        trainer = shape.gpus - engines * shape.gpus_per_engine
+        assert engines > 0 and trainer > 0 and shape.batch % trainer == 0
+        assert shape.nodes == 1 or trainer % shape.gpus_per_node == 0
+
+
+def test_steps_are_what_the_tasks_can_fill():
+    assert trinity_config.count_steps(countdown(), rows=320_000) == 1000
+    assert trinity_config.count_steps(countdown(), rows=100) == 100 * 20 // 96
+    with pytest.raises(OpsError, match="do not fill one step"):
+        trinity_config.count_steps(countdown(), rows=4)
+
+
+def test_a_later_layer_replaces_a_whole_section_or_a_value():
+    assert dotted.layer({"a": {"b": 1, "c": 2}, "d": None}, {"a": None, "d.e": 3}) == {"a": None, "d.e": 3}
+
+
+@given(
+    st.lists(st.sampled_from(["${oc.env:HOME}", "$", "{", "}", "\\", "1e5", "'", "# ", "\n", "no", "{{ x }}"])).map(
+        "".join
+    )
+)
+def test_text_reaches_trinity_as_text(tmp_path_factory, text):
+    plan = countdown(overrides={"buffer.explorer_input.taskset.format.system_prompt": text})
+    loaded = OmegaConf.create(trinity_config.render(plan, RunFolder(tmp_path_factory.getbasetemp()), {}))
+    assert loaded.buffer.explorer_input.taskset.format.system_prompt == text

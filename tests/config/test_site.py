@@ -1,0 +1,57 @@
+import pytest
+
+from trinity_ops.config.benchmark import load_benchmark
+from trinity_ops.config.options import Options
+from trinity_ops.config.site import load_site
+from trinity_ops.errors import OpsError
+
+
+@pytest.fixture
+def site(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "site.yaml").write_bytes(text.encode(encoding))
+        return load_site(tmp_path / "site.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_conf_beats_the_benchmarks_section_which_beats_the_top(site, encoding):
+    text = "node_num: 2\r\ngpu_per_node: 4\r\nbenchmarks:\r\n  countdown:\r\n    options:\r\n"
+    text += "      {gpu_per_node: 6, lr: 1e-6, seed: 1, overrides: {a: {b: 1e-3, c: 2}}}\r\n"
+    options = Options(seed=0, overrides={"a.c": 3}).over(site(text, encoding).options_for("countdown"))
+    assert options.given() == {
+        "node_num": 2,
+        "gpu_per_node": 6,
+        "lr": 1e-6,
+        "seed": 0,
+        "overrides": {"a.b": 1e-3, "a.c": 3},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "schedule"),
+    [
+        ("", "0 1 * * *"),
+        ("benchmarks: {countdown: {schedule: null}}", None),
+        ("benchmarks: {countdown: {schedule: '@weekly'}}", "@weekly"),
+    ],
+)
+def test_the_schedule(site, text, schedule):
+    assert site(text).schedule_for(load_benchmark("countdown")) == schedule
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("runroot: /x", "Did you mean 'run_root'"),
+        ("benchmarks: {countdwn: {}}", "Did you mean 'countdown'"),
+        ("benchmarks: {countdown: {options: {lrr: 1}}}", r"benchmarks\.countdown\.options: .*Did you mean 'lr'"),
+        ("store: a\nstore: b", "'store' is given twice.*line 2"),
+        ("store: [", "not valid YAML"),
+        ("- a list", "valid dictionary"),
+    ],
+)
+def test_a_mistake_is_named(site, text, message):
+    with pytest.raises(OpsError, match=message):
+        site(text)

@@ -1,0 +1,54 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from trinity_ops.processes import NO_TELEMETRY
+
+# Set before anything imports Airflow or boto3. No test may see the user's own Airflow, site or credentials.
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "RAY_", "TRINITY_OPS"))]:
+    del os.environ[name]
+_airflow_home = tempfile.TemporaryDirectory(prefix="trinity-ops-tests-")
+os.environ |= NO_TELEMETRY | {
+    "AIRFLOW_HOME": _airflow_home.name,
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+}
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Public data that is kept beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smol_model():
+    from trinity_ops.models import fetch_model
+
+    return fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(smol_model, tmp_path_factory):
+    from tests.support.models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"), tokenizer=smol_model)
+
+
+@pytest.fixture(scope="session")
+def seaweed(tmp_path_factory):
+    from tests.support.seaweed import seaweed_server
+
+    with seaweed_server(tmp_path_factory.mktemp("seaweed")) as server:
+        yield server

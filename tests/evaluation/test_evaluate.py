@@ -1,0 +1,117 @@
+import json
+import re
+import threading
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from tests.support.plans import countdown
+from tests.support.scripted_server import scripted_server
+from trinity_ops.config.tasksets import held_out_tasks
+from trinity_ops.errors import OpsError
+from trinity_ops.evaluation.evaluate import evaluate
+from trinity_ops.evaluation.settings import Sampling
+from trinity_ops.models import weights_digest
+
+
+def always_adds(request, server):
+    """Right for half of the easy puzzles."""
+    _, first, second = re.findall(r"\d+", request["messages"][-2]["content"])
+    return f"{first} + {second}"
+
+
+@pytest.fixture
+def weights(tmp_path):
+    for value, label in enumerate(("base", "trained")):
+        (tmp_path / label).mkdir()
+        save_file({"w": np.full(2, value)}, tmp_path / label / "model.safetensors")
+    return {label: tmp_path / label for label in ("base", "trained")}
+
+
+@pytest.fixture
+def run(tmp_path):
+    def against(server, weights=None, **options):
+        plan = countdown(**{"profile": "cpu", "eval_limit": 10} | options)
+        target = {"base_url": server.base_url, "model": "m", "out": tmp_path / "out", "weights": weights or {}}
+        return evaluate(plan, held_out_tasks(plan), Sampling.of(plan, "the template"), **target, concurrency=10)
+
+    return against
+
+
+def episodes(path):
+    return sorted(map(json.loads, path.read_text().splitlines()), key=lambda row: (row["task"], row["sample"]))
+
+
+@pytest.mark.parametrize("workflow", ["math_workflow", "async_math_workflow"])
+def test_every_episode_is_played_at_once_scored_and_kept(run, tmp_path, workflow):
+    together = threading.Barrier(10, timeout=20)
+
+    def reply(request, server):
+        together.wait()
+        return always_adds(request, server)
+
+    with scripted_server(reply) as server:
+        overrides = {"buffer.explorer_input.taskset.default_workflow_type": workflow}
+        overall = run(server, eval_samples=2, overrides=overrides).models["model"].overall
+    assert (overall.tasks, overall.episodes, overall.solved.value) == (10, 20, 0.5)
+    assert overall.reward.value == pytest.approx(0.55)
+    first, *_ = kept = episodes(tmp_path / "out/model.jsonl")
+    assert [row["success"] for row in kept] == [True, True, False, False] * 5
+    assert [message["role"] for message in first["messages"]] == ["system", "user", "assistant"]
+    assert re.fullmatch(r"<answer> \d+ \+ \d+", first["messages"][-1]["content"])
+
+
+def test_each_request_states_all_that_shapes_the_reply(run):
+    with scripted_server(always_adds) as server:
+        run(server)
+    stated = {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "max_tokens": 8}
+    stated |= {"chat_template": "the template", "continue_final_message": True, "add_generation_prompt": False}
+    assert all(stated.items() <= request.items() for request in server.chats)
+    assert len({request["seed"] for request in server.chats}) == 10
+
+
+def test_each_set_of_weights_is_scored_and_recorded(run, weights, tmp_path):
+    with scripted_server(
+        lambda request, server: always_adds(request, server) if server.loaded == "trained" else "?"
+    ) as server:
+        scores = run(server, weights)
+    assert [model.overall.solved.value for model in scores.models.values()] == [0, 0.5]
+    assert scores.change.solved.low > 0
+    for label, folder in weights.items():
+        assert {row["weights"] for row in episodes(tmp_path / f"out/{label}.jsonl")} == {weights_digest(folder)}
+
+
+def test_a_swap_that_does_nothing_is_caught(run, weights):
+    with scripted_server(always_adds, swaps_take=False) as server, pytest.raises(OpsError, match="swap did not take"):
+        run(server, weights)
+    assert server.chats == []
+
+
+def test_a_swap_by_someone_else_is_caught(run, weights):
+    def meddle(request, server):
+        server.loaded = "trained"
+        return "?"
+
+    with scripted_server(meddle) as server, pytest.raises(OpsError, match="answers as the trained weights"):
+        run(server, weights)
+
+
+def test_a_passing_failure_is_retried(run):
+    with scripted_server(
+        lambda request, server: 503 if len(server.chats) <= 3 else always_adds(request, server)
+    ) as server:
+        assert run(server).models["model"].overall.solved.value == 0.5
+
+
+def test_a_failed_request_is_an_error_and_never_a_score(run, tmp_path):
+    with scripted_server(always_adds) as server:
+        run(server)
+    with (
+        scripted_server(lambda *_: 500) as server,
+        pytest.raises(OpsError, match=r"could not be played.*scripted failure"),
+    ):
+        run(server)
+    assert not (tmp_path / "out/scores.json").exists()
+    assert episodes(tmp_path / "out/model.jsonl")[0]["success"] is None
+    assert len(episodes(tmp_path / "out/earlier_tries/1/model.jsonl")) == 10

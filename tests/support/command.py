@@ -1,0 +1,82 @@
+"""Running `trinity-ops` as a user does, and watching what it starts."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+
+
+def trinity_ops(*arguments, timeout=120, **more):
+    return subprocess.run(
+        ["trinity-ops", *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **more
+    )
+
+
+def eventually(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.5)
+    return found
+
+
+class Watched:
+    """One command in the background, with the processes, ports and memory that it was seen to use."""
+
+    def __init__(self, arguments, folder, env):
+        self._output, self._calls = folder / "output.txt", folder / "outside_calls.txt"
+        self._seen, self.listening, self.peak_memory = set(), set(), 0
+        audit = {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/network_audit", "NETWORK_AUDIT_FILE": str(self._calls)}
+        with self._output.open("w") as output:
+            command = ["trinity-ops", *map(str, arguments), f"--home={folder / 'home'}"]
+            self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | audit | env)
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        while self.process.poll() is None:
+            memory = 0
+            with suppress(psutil.Error):
+                for process in psutil.Process(self.process.pid).children(recursive=True):
+                    self._seen.add(process)
+                    with suppress(psutil.Error):
+                        self.listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+                        memory += process.memory_full_info().pss
+            self.peak_memory = max(self.peak_memory, memory)
+            time.sleep(4)
+
+    @property
+    def output(self):
+        return self._output.read_text()
+
+    def wait_for(self, text, seconds):
+        eventually(lambda: text in self.output or self.process.poll() is not None, seconds)
+        assert text in self.output, self.output
+
+    def interrupt(self):
+        self._seen |= set(psutil.Process(self.process.pid).children(recursive=True))
+        self.process.send_signal(signal.SIGINT)
+        return self.process.wait(60)
+
+    def assert_it_kept_to_itself(self):
+        assert self._seen
+        assert [process for process in self._seen if process.is_running()] == []
+        assert self.listening and self.listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+        assert not self._calls.exists(), self._calls.read_text()
+
+
+@contextmanager
+def watched(*arguments, folder, env=None):
+    command = Watched(arguments, folder, env or {})
+    try:
+        yield command
+    finally:
+        if command.process.poll() is None:
+            command.process.terminate()
+            command.process.wait(60)

@@ -1,0 +1,16 @@
+"""Faults to inject into a real Trinity run, by dotted path."""
+
+from trinity.algorithm.policy_loss_fn.ppo_policy_loss import PPOPolicyLossFn
+
+
+class LossThatRaisesOnItsSecondCall(PPOPolicyLossFn):
+    calls = 0
+
+    # Trinity picks the arguments to pass from this signature.
+    def __call__(self, logprob, old_logprob, action_mask, advantages, **kwargs):
+        self.calls += 1
+        if self.calls > 1:
+            raise FloatingPointError("the loss blew up")
+        return super().__call__(
+            logprob=logprob, old_logprob=old_logprob, action_mask=action_mask, advantages=advantages, **kwargs
+        )

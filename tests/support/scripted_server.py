@@ -1,0 +1,52 @@
+"""An OpenAI-compatible endpoint whose replies and faults a test scripts."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
+        status, body = 200, {}
+        if self.path == "/v1/chat/completions":
+            server.chats.append(request)
+            reply = server.reply(request, server)
+            if isinstance(reply, int):
+                status, body = reply, {"error": {"message": "scripted failure"}}
+            else:
+                choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": reply}}
+                body = {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+        elif self.path == "/collective_rpc" and server.swaps_take:
+            server.loaded = Path(request["kwargs"]["weights_path"]).name
+        elif self.path == "/v1/completions":
+            body = {"choices": [{"logprobs": {"token_logprobs": [None, -sum(server.loaded.encode()), -1.0]}}]}
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Retry-After-Ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+@contextmanager
+def scripted_server(reply, swaps_take=True):
+    """`reply(request, server)` gives the text, or an HTTP status to fail with."""
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.reply, server.swaps_take, server.chats, server.loaded = reply, swaps_take, [], "start"
+        server.base_url = f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

@@ -1,0 +1,71 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from trinity.utils.monitor import Monitor
+
+from tests.support.plans import countdown
+from trinity_ops.errors import OpsError
+from trinity_ops.training.evidence import check_training
+from trinity_ops.training.metrics import parse_step
+from trinity_ops.training.watch import TrainingWatch
+
+STEPS, EPISODES = 30, 30 * 96 * 5  # the gpu profile syncs every 10 steps
+
+
+def healthy():
+    return {
+        "trainer": {step: {"actor/grad_norm": 1.0} for step in range(1, STEPS + 1)},
+        "explorer": {step: {"rollout/model_version": (step - 1) // 10 * 10} for step in range(1, STEPS + 1)},
+        "episodes": EPISODES - 5,
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"trainer": {1: {}, 2: {}}}, "ended after 2 of 30 steps"),
+        ({"trainer": {step: {"actor/grad_norm": math.nan} for step in range(1, 31)}}, "NaN or infinite in 30 of 30"),
+        ({"explorer": {}}, "no rollouts"),
+        ({"explorer": {30: {"rollout/model_version": 10}}}, "weights of step 10, not 20 or later"),
+        ({"episodes": EPISODES // 2}, "7200 of 14400 rollouts failed"),
+    ],
+)
+def test_training_needs_each_piece_of_evidence(change, message):
+    check_training(countdown(), STEPS, **healthy())
+    with pytest.raises(OpsError, match=message):
+        check_training(countdown(), STEPS, **healthy() | change)
+
+
+@given(
+    st.integers(0, 10**6),
+    st.dictionaries(st.from_regex(r"[a-z/_@]{1,12}", fullmatch=True), st.floats() | st.integers(-9, 9)),
+)
+def test_metrics_are_read_as_trinity_prints_them(step, metrics):
+    line = f"INFO 01-02 08:51:03 [monitor.py:113] {Monitor.format_data_str(None, metrics, step)}"
+    assert parse_step(line) == (step, pytest.approx(metrics, rel=1e-5, nan_ok=True))
+
+
+def trainer_says(watch, *messages):
+    for message in messages:
+        watch.read(f"(Trainer pid=7) ERROR 01-02 08:51:03 [trainer.py:171] {message}")
+
+
+def test_a_crash_is_noticed_with_its_first_cause():
+    watch = TrainingWatch(steps=5)
+    trainer_says(watch, "ImportError: harmless, at start-up", "Training at step 2 finished.", "Error in Trainer:")
+    trainer_says(
+        watch,
+        "ray.exceptions.RayTaskError(ValueError): ray::Worker",
+        "    raise ValueError(why)",
+        "ValueError: bad loss",
+    )
+    assert (watch.fault, watch.cause()) == ("Error in Trainer, after 2 of 5 steps", "ValueError: bad loss")
+
+
+def test_a_failed_weight_sync_counts_only_before_the_last_step():
+    early, late = TrainingWatch(steps=5), TrainingWatch(steps=4)
+    for watch in (early, late):
+        trainer_says(watch, "Training at step 4 finished.", "NCCL weight sync failed (Explorer may have exited)")
+    assert early.fault and not late.fault
