@@ -23,6 +23,7 @@ NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_UPDATE_DOWNLOAD_COUNTS": "0",  # `datasets` otherwise reports every load, even of a local file
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "nowhere",  # switched off, Ray still reports once that it is
     "VLLM_NO_USAGE_STATS": "1",
 }
 
