@@ -3,8 +3,11 @@ BIN := .venv/bin
 UV := $(or $(shell command -v uv),.tools/uv/bin/uv)
 WEED := $(or $(shell command -v weed),.tools/seaweedfs/bin/weed)
 CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
+# Without bytecode, each of a run's dozen processes may compile torch anew.
+PIP_INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode \
+	--constraint constraints/pinned.txt --override constraints/overrides.txt --editable
 
-.PHONY: run up install test test-quick test-slow lint constraints
+.PHONY: run up install install-alfworld test test-quick test-slow benchmarks lint constraints
 
 run: install
 	$(BIN)/trinity-ops run countdown --profile cpu $(ARGS)
@@ -14,14 +17,20 @@ up: install
 
 install: .venv/installed
 
-test: install $(WEED)
+# Apart, because it compiles a planner.
+install-alfworld: .venv/installed-alfworld
+
+test: install-alfworld $(WEED)
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install
 	$(BIN)/pytest -m "not stack and not slow" $(ARGS)
 
-test-slow: install
-	$(BIN)/pytest -m slow $(ARGS)
+test-slow: install-alfworld
+	$(BIN)/pytest -m slow -k "not end_to_end" $(ARGS)
+
+benchmarks: install-alfworld
+	$(BIN)/pytest -m slow -k end_to_end -v $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
@@ -33,11 +42,13 @@ constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --all-extras --override constraints/overrides.txt --quiet --no-annotate \
 		--python-version 3.11 --custom-compile-command "make constraints" --output-file constraints/pinned.txt
 
-# Without bytecode, each of a run's dozen processes may compile torch anew.
 .venv/installed: pyproject.toml constraints/pinned.txt constraints/overrides.txt | $(UV)
 	$(UV) venv --allow-existing --python 3.11 .venv
-	$(UV) pip install --python $(BIN)/python --compile-bytecode --editable ".[cluster,dev]" \
-		--constraint constraints/pinned.txt --override constraints/overrides.txt
+	$(PIP_INSTALL) ".[cluster,dev]"
+	touch $@
+
+.venv/installed-alfworld: .venv/installed
+	$(PIP_INSTALL) ".[cluster,dev,alfworld]"
 	touch $@
 
 .tools/uv/bin/uv:

@@ -1,4 +1,4 @@
-"""The Airflow DAG of the Countdown benchmark, from include/configs/countdown.yaml."""
+"""The Airflow DAG of one benchmark, from include/configs/countdown.yaml."""
 
 from trinity_ops.pipeline import benchmark_dag
 

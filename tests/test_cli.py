@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.command import ROOT, trinity_ops
 from trinity_ops.config.options import option_schemas
-from trinity_ops.local.ray_head import count_gpus
+from trinity_ops.local.ray_nodes import count_gpus
 
 
 def test_a_bench_py_command_line_carries_over(tmp_path):
@@ -29,7 +29,9 @@ def test_a_bench_py_command_line_carries_over(tmp_path):
         ("run countdown --lr -1", "lr: Input should be greater than 0"),
         ("run countdown --overrides batch", "KEY=VALUE"),
         ("run countdown --site nowhere.yaml", "Cannot read nowhere.yaml"),
-        ("run countdown --profile cpu --node-num 2", "node_num must be 1"),
+        ("run countdown --profile cpu --node-num 2", "node_num cannot be more"),
+        ("run countdown --dlc", "needs RANK, WORLD_SIZE, MASTER_ADDR, MASTER_PORT, RAY_AUTH_TOKEN"),
+        ("score frozenlake rows.jsonl", "has no verifier"),
         ("configure countdown --store gs://bucket", "neither a folder nor an s3://"),
         ("train .", "not a configured run"),
         ("merge nowhere out", "no checkpoint folder"),

@@ -3,22 +3,14 @@ schedule: "0 1 * * *"
 time_limit_hours: 20
 
 tasks:
-  train:
-    path: Jiayi-Pan/Countdown-Tasks-3to4
-    rows: [0, 320000]
-    convert: trinity_ops.benchmarks.countdown.tasks.from_published_row
+  train: {path: Jiayi-Pan/Countdown-Tasks-3to4, rows: [0, 320000]}
   held_out:
-    test:
-      path: Jiayi-Pan/Countdown-Tasks-3to4
-      rows: [320000, 327680]
-      convert: trinity_ops.benchmarks.countdown.tasks.from_published_row
+    test: {path: Jiayi-Pan/Countdown-Tasks-3to4, rows: [320000, 327680]}
+  columns: {question: [], answer: [], nums: [numbers], target: []}
+  convert: trinity_ops.benchmarks.countdown.as_task
 
-# A wrong answer in the right format also earns a reward, of 0.1.
-success: {metric: score, at_least: 1.0}
+success: {verifier: countdown, format: answer_tags, metric: score}
 
-evaluation: {temperature: 0.0}
-
-# Trinity's published settings: the gpu profile.
 trinity:
   algorithm:
     algorithm_type: ppo
@@ -37,7 +29,7 @@ trinity:
         format: {prompt_key: question, response_key: answer}
         rollout_args: {temperature: 1.0}
         default_workflow_type: math_workflow
-        default_reward_fn_type: trinity_ops.benchmarks.countdown.reward.CountdownReward
+        default_reward_fn_type: trinity_ops.benchmarks.rewards.CountdownReward
     trainer_input:
       experience_buffer:
         storage_type: queue
@@ -60,28 +52,16 @@ trinity:
 
 # Small enough for two cores, and easy enough that a 135M model learns in a few steps.
 cpu:
-  time_limit_hours: 2
   tasks:
-    train:
-      generator: trinity_ops.benchmarks.countdown.tasks.easy_puzzles
-      arguments: {seed: 0, largest: 20}
-      rows: [0, 280]
+    train: {generator: trinity_ops.benchmarks.countdown.easy_puzzles, arguments: {seed: 0, largest: 20}, rows: [0, 280]}
     held_out:
-      test:
-        generator: trinity_ops.benchmarks.countdown.tasks.easy_puzzles
-        arguments: {seed: 0, largest: 20}
-        rows: [280, 380]
+      test: {generator: trinity_ops.benchmarks.countdown.easy_puzzles, arguments: {seed: 0, largest: 20}, rows: [280, 380]}
   trinity:
     algorithm:
       algorithm_type: grpo
       repeat_times: 8
-      optimizer: {lr: 3e-5}
       kl_loss_fn: none
-      entropy_loss_fn: none
-    model:
-      model_path: HuggingFaceTB/SmolLM2-135M-Instruct
-      max_prompt_tokens: 96
-      max_response_tokens: 8
+    model: {max_prompt_tokens: 96, max_response_tokens: 8}
     buffer:
       batch_size: 4
       total_steps: 8
@@ -89,12 +69,4 @@ cpu:
         taskset:
           format: {system_prompt: You do sums., reply_prefix: "<answer> "}
           reward_fn_args: {answer_opened: true}
-      trainer_input:
-        experience_buffer:
-          replay_buffer: {enable: false}
-    explorer:
-      rollout_model: {enable_prefix_caching: true}
-    synchronizer: {sync_interval: 1, sync_timeout: 600}
-    trainer:
-      total_steps: 8
-      max_token_len_per_gpu: 400
+    trainer: {total_steps: 8}

@@ -14,7 +14,10 @@ class Episode(BaseModel):
     reward: float | None = None
     error: str | None = None
     turns: int = 0
-    truncated: bool = False  # a reply ran into the length limit
+    truncated: bool = False  # a prompt or a reply ran into its length limit
+    well_formed: bool | None = None  # kept to the benchmark's format, which success does not ask for
+    disputed: bool = False  # the training reward and the verifier disagree about success
+    verifier_timed_out: bool = False
     metrics: dict[str, float] = Field(default_factory=dict)
     messages: list[dict[str, Any]] = Field(default_factory=list)
     weights: str | None = None  # the digest of the weights that played it, where known

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-AnswerKind = Literal["result", "error", "progress"]
+AnswerKind = Literal["result", "error", "progress", "job"]
 
 
 def answer_line(job_id: str, kind: AnswerKind, value: Any) -> str:

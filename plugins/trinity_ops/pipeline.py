@@ -1,20 +1,23 @@
-"""The stages wired together as a benchmark's DAG."""
+"""The stages wired together as a benchmark's DAG, or as a task group."""
 
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, CronTriggerTimetable, Param
+from airflow.sdk import DAG, CronTriggerTimetable, Param, TaskGroup
 
 from trinity_ops import operators
-from trinity_ops.config.benchmark import load_benchmark
 from trinity_ops.config.options import option_schemas
+from trinity_ops.config.plan import check_benchmark
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.evaluation.scores import BASE, TRAINED
 
 
 def benchmark_dag(name: str) -> DAG:
     """`bench_<name>`, paused until someone switches it on."""
-    site, benchmark = load_site(), load_benchmark(name)
+    site = load_site()
+    benchmark = site.benchmark(name)
+    check_benchmark(benchmark)
     cron = site.schedule_for(benchmark)
     # By default Airflow would run a tick that passed hours ago as soon as the DAG is unpaused.
     schedule = CronTriggerTimetable(cron, timezone="UTC", run_immediately=timedelta(minutes=5)) if cron else None
@@ -28,8 +31,17 @@ def benchmark_dag(name: str) -> DAG:
         params=_trigger_form(),
         tags={"trinity-ops"},
     ) as dag:
-        _add_stages(benchmark.name, site)
+        _add_stages(benchmark.name, site, use_conf=True)
     return dag
+
+
+def benchmark_tasks(name: str, *, group_id: str | None = None, options: Mapping[str, Any] | None = None) -> TaskGroup:
+    """The same pipeline as a task group, for a DAG of your own. `options` are templated, and its conf is not read."""
+    site = load_site()
+    benchmark = site.name_of(name)
+    with TaskGroup(group_id or benchmark) as group:
+        _add_stages(benchmark, site, options=options)
+    return group
 
 
 def _trigger_form() -> Any:
@@ -43,10 +55,10 @@ def _trigger_form() -> Any:
     return form
 
 
-def _add_stages(benchmark: str, site: Site) -> None:
+def _add_stages(benchmark: str, site: Site, **settings: Any) -> None:
     cluster: dict[str, Any] = {"ray_conn_id": site.ray_conn_id, "node_selector": site.node_selector}
     # Outputs stand in for values that exist only once the task has run, hence Any.
-    run: Any = operators.TrinityConfigOperator(task_id="configure", benchmark=benchmark, **cluster).output
+    run: Any = operators.TrinityConfigOperator(task_id="configure", benchmark=benchmark, **settings, **cluster).output
     job = cluster | {"run_dir": run["run_dir"]}
 
     trained: Any = operators.TrinityTrainOperator(
@@ -68,6 +80,7 @@ def _add_stages(benchmark: str, site: Site) -> None:
         dtype=run["serve_dtype"],
         max_model_len=run["max_model_len"],
         tp_size=run["tp_size"],
+        vllm_arguments=run["vllm_arguments"],
         ray_conn_id=site.ray_conn_id,  # no selector: its GPUs decide where it runs
         run_dir=run["run_dir"],
     )

@@ -38,6 +38,11 @@ class RunFolder:
         return self.path / "tasks" / "held_out" / f"{name}.jsonl"
 
     @property
+    def cache(self) -> Path:
+        """For files that tasks name. All runs share it, and as it is in the run root, so do all nodes."""
+        return self.path.parent / "cache"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 from airflow.dag_processing.dagbag import DagBag
+from airflow.sdk import DAG
 from airflow.sdk.exceptions import ParamValidationError
 from airflow.sdk.providers_manager_runtime import ProvidersManagerTaskRuntime
 from airflow.serialization.encoders import coerce_to_core_timetable
@@ -12,6 +13,7 @@ from airflow.timetables.base import TimeRestriction
 
 from trinity_ops import operators, shipped
 from trinity_ops.config.options import Options
+from trinity_ops.pipeline import benchmark_tasks
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +47,30 @@ def test_the_form_has_every_option_and_needs_none(dag):
     assert dag.params.get_param("lr").resolve(1e-5) == 1e-5
     with pytest.raises(ParamValidationError):
         dag.params.get_param("profile").resolve("tpu")
+
+
+def test_each_benchmark_has_its_schedule(tmp_path, monkeypatch):
+    def schedules():
+        return {name: getattr(dag.timetable, "expression", None) for name, dag in DagBag(shipped.DAGS).dags.items()}
+
+    assert schedules() == {
+        "bench_alfworld": None,
+        "bench_countdown": "0 1 * * *",
+        "bench_frozen_lake": "0 2 * * *",
+        "bench_gsm8k": "0 0 * * *",
+        "bench_guru_math": "0 6 * * 6",
+    }
+    (tmp_path / "site.yaml").write_text("benchmarks: {alfworld: {options: {model_path: /models/sft}}}")
+    monkeypatch.setenv("TRINITY_OPS_SITE", str(tmp_path / "site.yaml"))
+    assert schedules()["bench_alfworld"] == "0 3 * * *"
+
+
+def test_the_pipeline_is_a_task_group_too(dag):
+    with DAG("mine", schedule=None) as mine:
+        benchmark_tasks("gsm8k", options={"lr": "{{ params.rate }}"}) >> benchmark_tasks("gsm8k", group_id="again")
+    assert set(mine.task_ids) == {f"{group}.{task}" for group in ("gsm8k", "again") for task in dag.task_ids}
+    assert mine.get_task("again.configure").upstream_task_ids == {"gsm8k.verdict"}
+    assert dag.get_task("configure").use_conf and not mine.get_task("gsm8k.configure").use_conf
 
 
 def test_airflow_finds_the_connection_type_and_the_plugin():

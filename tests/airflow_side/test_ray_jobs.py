@@ -14,7 +14,7 @@ from tests.support.command import eventually
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.local.ray_head import ray_head
+from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator
 from trinity_ops.triggers.ray_job import RayJobTrigger
 

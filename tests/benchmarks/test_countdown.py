@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trinity_ops.benchmarks.countdown import tasks, verifier
-from trinity_ops.benchmarks.countdown.reward import CountdownReward
+from trinity_ops.benchmarks import countdown as tasks
+from trinity_ops.benchmarks.rewards import CountdownReward
+from trinity_ops.verifiers import countdown as verifier
 
 PUZZLE = json.dumps({"numbers": [3, 7], "target": 10})
 
@@ -47,13 +48,6 @@ def test_the_reward_is_on_trinitys_scale(reply, reward):
 )
 def test_a_reply_can_continue_an_opened_tag(reply, reward):
     assert CountdownReward(answer_opened=True)(response=reply, truth=PUZZLE) == {"score": reward}
-
-
-def test_answers_that_other_scorers_misjudge(shared):
-    cases = [json.loads(line) for line in (shared / "scoring_cases.jsonl").read_text().splitlines()]
-    cases = [case for case in cases if case["benchmark"] == "countdown"]
-    judged = [CountdownReward()(response=case["response"], truth=case["answer"])["score"] == 1 for case in cases]
-    assert cases and judged == [case["expected"] for case in cases]
 
 
 def _join(parts):

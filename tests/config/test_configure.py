@@ -6,13 +6,15 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 
-from tests.support.plans import countdown
+from tests.support.plans import countdown, plan_for
 from trinity_ops.config import tasksets
-from trinity_ops.config.benchmark import TaskSource
 from trinity_ops.config.configure import configure
 from trinity_ops.config.run import Run
-from trinity_ops.config.trinity_check import check_config
+from trinity_ops.config.site import Site
+from trinity_ops.config.trinity_check import check_config, workflow_and_reward
+from trinity_ops.config.trinity_config import render
 from trinity_ops.errors import OpsError
+from trinity_ops.run_folder import RunFolder
 
 TASKSET = "buffer.explorer_input.taskset"
 
@@ -32,24 +34,31 @@ def test_the_run_folder_has_a_checked_config_and_separate_tasks(configured, tiny
     assert config["algorithm"]["optimizer"]["lr"] == 1e-5
     assert config["model"]["model_path"] == str(tiny_model)
     assert config["trainer"]["total_steps"] == run.steps == 2
-    assert (run.training_tasks.rows, run.held_out_tasks["test"].rows, run.held_out_also_in_training) == (280, 100, 0)
+    assert (run.training_tasks.rows, run.held_out_tasks["test"].rows, run.held_out_also_in_training) == (280, 100, {})
     assert not run.folder.checkpoints.exists()
 
 
-def test_trinity_accepts_the_gpu_profile(tmp_path, tiny_model):
-    rows = tmp_path / "published.parquet"
-    pq.write_table(pa.Table.from_pylist([{"nums": [n, 2, 3], "target": n + 5} for n in range(200)]), rows)
-    plan = countdown(model_path=str(tiny_model), taskset_path=str(rows))
-    plan.tasks.held_out["test"] = plan.tasks.train.model_copy(update={"rows": (190, 200)})
-    configure(plan, tmp_path / "run", None)
-    run = Run.load(tmp_path / "run")
-    checked = check_config(run.folder.trinity_config)
-    assert (checked.cluster.rollout_gpu_num, checked.cluster.trainer_gpu_num) == (3, 5)
-    assert json.loads(next(tasksets.read_tasks(run.folder.training_tasks))["answer"]) == {
-        "numbers": [0, 2, 3],
-        "target": 5,
-    }
-    assert run.held_out_also_in_training == 10
+@pytest.mark.parametrize(("nodes", "gpus"), [(1, 1), (1, 8), (2, 8), (4, 8)])
+@pytest.mark.parametrize("benchmark", Site().benchmark_names())
+def test_trinity_accepts_each_gpu_profile(tmp_path, tiny_model, benchmark, nodes, gpus):
+    plan = plan_for(benchmark, model_path=str(tiny_model), node_num=nodes, gpu_per_node=gpus)
+    (tmp_path / "config.yaml").write_text(render(plan, RunFolder(tmp_path), {}))
+    checked = check_config(tmp_path / "config.yaml")
+    workflow_and_reward(plan)
+    assert checked.mode == ("colocate" if gpus == 1 else "both")
+    assert checked.cluster.rollout_gpu_num + checked.cluster.trainer_gpu_num == max(2, nodes * gpus)
+    assert checked.buffer.train_batch_size % checked.cluster.trainer_gpu_num == 0
+
+
+def test_a_prepared_folder_brings_its_own_held_out_tasks_and_overlap_is_reported(configured, tmp_path):
+    (tmp_path / "data").mkdir()
+    for split, numbers in {"train": range(20), "test": [30, 19, 31, 2]}.items():
+        rows = [{"nums": [n, 2, 3], "target": n + 5} for n in numbers]
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"data/{split}.parquet")
+    run = configured(taskset_path=str(tmp_path / "data"))
+    first = next(tasksets.read_tasks(run.folder.training_tasks))
+    assert json.loads(first["answer"]) == {"numbers": [0, 2, 3], "target": 5}
+    assert run.held_out_also_in_training == {"test": [1, 3]}
 
 
 @pytest.mark.parametrize(
@@ -64,6 +73,7 @@ def test_trinity_accepts_the_gpu_profile(tmp_path, tiny_model):
             "not a subclass of Trinity's RewardFn",
         ),
         ({"overrides": {f"{TASKSET}.reward_fn_args.colour": 1}}, "reward_fn_args.*colour"),
+        ({"eval_taskset_path": "/no/such/tasks"}, "no taskset '/no/such/tasks'"),
         ({"overrides": {"algorithm.repeat_tims": 2}}, "Trinity rejects the config.*repeat_tims"),
         ({"overrides": {"algorithm.algorithm_type": "grop"}}, "Trinity rejects the config.*grop"),
     ],
@@ -88,18 +98,3 @@ def test_configuring_again_keeps_the_earlier_results_aside(configured):
     configured(lr=1e-4)
     assert not folder.model.exists()
     assert (folder.path / "earlier_tries/1/model/weights").read_text() == "hours of work"
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"prompt": "a", "answer": "b"}\n', "has no question. It has: prompt, answer"),
-        ("", "Cannot load"),
-        ("{oops", "Cannot load"),
-    ],
-)
-def test_a_bad_taskset_is_explained(tmp_path, text, message):
-    (tmp_path / "tasks[1].jsonl").write_text(text)
-    source = TaskSource(path=str(tmp_path / "tasks[1].jsonl"), convert=countdown().tasks.train.convert)
-    with pytest.raises(OpsError, match=message):
-        list(tasksets.load_tasks(source, ["question", "answer"]))

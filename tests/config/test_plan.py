@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
-from tests.support.plans import countdown
+from tests.support.plans import countdown, plan_for
 from trinity_ops.config import dotted, trinity_config
 from trinity_ops.config.gpu_split import Shape, count_engines
 from trinity_ops.errors import OpsError
@@ -58,6 +58,7 @@ def test_one_gpu_is_shared():
         ({"overrides": {"buffer": None}}, "cannot set buffer"),
         ({"overrides": {"monitor.monitor_args.api_key": "x"}}, "cluster's environment"),
         ({"overrides": {"buffer.batch_size": "many"}}, "buffer.batch_size must be a whole number"),
+        ({"engine_num": 2, "explorer_trainer_ratio": 1}, "explorer_trainer_ratio does not apply"),
         ({"engine_num": 1}, "would work: vllm_engine_num=2"),
         ({"tp_size": 8}, "would work: vllm_tp_size=7"),
     ],
@@ -67,9 +68,9 @@ def test_a_mistake_is_named(options, message):
         countdown(**options)
 
 
-@pytest.mark.parametrize(("batch", "engines"), [(96 * 8, 2), (96 * 5, 3), (64 * 8, 4)])
-def test_the_gpu_split_is_upstreams(batch, engines):
-    assert count_engines(Shape(nodes=1, gpus_per_node=8, gpus_per_engine=1, batch=batch)) == engines
+@pytest.mark.parametrize(("benchmark", "engines"), [("gsm8k", 2), ("countdown", 3), ("frozenlake", 4)])
+def test_the_gpu_split_is_upstreams(benchmark, engines):
+    assert plan_for(benchmark).trinity["explorer.rollout_model.engine_num"] == engines
 
 
 @given(st.builds(Shape, st.integers(1, 4), st.integers(2, 8), st.integers(1, 16), st.integers(1, 600)))
@@ -87,6 +88,7 @@ def test_a_split_uses_every_gpu_or_says_what_would(shape):
 def test_steps_are_what_the_tasks_can_fill():
     assert trinity_config.count_steps(countdown(), rows=320_000) == 1000
     assert trinity_config.count_steps(countdown(), rows=100) == 100 * 20 // 96
+    assert trinity_config.count_steps(plan_for("frozen_lake"), rows=10_000) == 468  # three epochs
     with pytest.raises(OpsError, match="do not fill one step"):
         trinity_config.count_steps(countdown(), rows=4)
 

@@ -1,8 +1,8 @@
 import pytest
 
-from trinity_ops.config.benchmark import load_benchmark
+from trinity_ops import shipped
 from trinity_ops.config.options import Options
-from trinity_ops.config.site import load_site
+from trinity_ops.config.site import Site, load_site
 from trinity_ops.errors import OpsError
 
 
@@ -38,7 +38,7 @@ def test_conf_beats_the_benchmarks_section_which_beats_the_top(site, encoding):
     ],
 )
 def test_the_schedule(site, text, schedule):
-    assert site(text).schedule_for(load_benchmark("countdown")) == schedule
+    assert site(text).schedule_for(Site().benchmark("countdown")) == schedule
 
 
 @pytest.mark.parametrize(
@@ -55,3 +55,18 @@ def test_the_schedule(site, text, schedule):
 def test_a_mistake_is_named(site, text, message):
     with pytest.raises(OpsError, match=message):
         site(text)
+
+
+def test_an_own_file_replaces_a_shipped_one_and_a_broken_one_harms_no_other(site, tmp_path):
+    (tmp_path / "own").mkdir()
+    copied = (shipped.BENCHMARKS / "frozen_lake.yaml").read_text().replace("0 2 * * *", "@weekly")
+    (tmp_path / "own/FrozenLake.yml").write_text(copied)
+    (tmp_path / "own/broken.yaml").write_text("[")
+    loaded = site("benchmarks_dir: own")
+    assert (loaded.benchmark("frozen_lake").name, loaded.benchmark("frozen_lake").schedule) == (
+        "frozen_lake",
+        "@weekly",
+    )
+    assert len(loaded.benchmark_names()) == 6
+    with pytest.raises(OpsError, match=r"broken\.yaml is not valid YAML"):
+        loaded.benchmark("broken")

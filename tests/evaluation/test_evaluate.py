@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.support.plans import countdown
+from tests.support.plans import countdown, held_out
 from tests.support.scripted_server import scripted_server
-from trinity_ops.config.tasksets import held_out_tasks
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.evaluate import evaluate
 from trinity_ops.evaluation.settings import Sampling
@@ -34,7 +33,7 @@ def run(tmp_path):
     def against(server, weights=None, **options):
         plan = countdown(**{"profile": "cpu", "eval_limit": 10} | options)
         target = {"base_url": server.base_url, "model": "m", "out": tmp_path / "out", "weights": weights or {}}
-        return evaluate(plan, held_out_tasks(plan), Sampling.of(plan, "the template"), **target, concurrency=10)
+        return evaluate(plan, held_out(plan), Sampling.of(plan, "the template"), **target, concurrency=10)
 
     return against
 
@@ -115,3 +114,15 @@ def test_a_failed_request_is_an_error_and_never_a_score(run, tmp_path):
     assert not (tmp_path / "out/scores.json").exists()
     assert episodes(tmp_path / "out/model.jsonl")[0]["success"] is None
     assert len(episodes(tmp_path / "out/earlier_tries/1/model.jsonl")) == 10
+
+
+@pytest.mark.parametrize("reply", [always_adds, lambda *_: 400])
+def test_an_overlong_prompt_is_an_unsolved_episode_as_in_training(run, reply):
+    with scripted_server(reply) as server:
+        overall = run(server, overrides={"model.max_prompt_tokens": 5}).models["model"].overall
+    assert (overall.solved.value, overall.truncated) == (0, 1)
+
+
+def test_a_server_with_too_short_a_context_is_an_error(run):
+    with scripted_server(lambda *_: 400) as server, pytest.raises(OpsError, match="context length"):
+        run(server)

@@ -4,11 +4,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from trinity_ops.evaluation.statistics import Outcome, change, score
+from trinity_ops.episode import Episode
+from trinity_ops.evaluation.statistics import change, score
 
 
 def outcomes(solved_by_task):
-    return [Outcome("test", task, bool(s), float(s)) for task, samples in enumerate(solved_by_task) for s in samples]
+    return [
+        Episode(taskset="test", task=task, success=bool(s), reward=float(s))
+        for task, samples in enumerate(solved_by_task)
+        for s in samples
+    ]
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=200))

@@ -17,7 +17,7 @@ def test_a_failure_is_told_with_its_cause_and_no_other_airflow_is_touched(tmp_pa
     command.assert_it_kept_to_itself()
 
 
-@pytest.mark.stack
+@pytest.mark.slow
 def test_ctrl_c_leaves_nothing_running(tmp_path, tiny_model):
     with watched(*CPU_RUN, f"--model-path={tiny_model}", folder=tmp_path) as command:
         command.wait_for("Starting Trinity", 180)
@@ -25,20 +25,31 @@ def test_ctrl_c_leaves_nothing_running(tmp_path, tiny_model):
     command.assert_it_kept_to_itself()
 
 
-def finished(tmp_path, *flags):
-    with watched(*CPU_RUN, *flags, folder=tmp_path) as command:
+def finished(tmp_path, *flags, benchmark="countdown"):
+    with watched("run", benchmark, "--profile=cpu", *flags, folder=tmp_path) as command:
         assert command.process.wait(1800) == 0, command.output
     command.assert_it_kept_to_itself()
-    (published,) = tmp_path.glob("home/store/countdown/*")
+    (published,) = tmp_path.glob("home/store/*/*")
     assert f"Report: {published}/report.html" in command.output
     return published, command
 
 
 @pytest.mark.slow
-def test_the_default_run_learns(tmp_path):
+def test_countdown_learns_end_to_end(tmp_path):
     published, command = finished(tmp_path)
     assert json.loads((published / "summary.json").read_text())["results"]["scores"]["change"]["reward"]["low"] > 0
     assert command.peak_memory < 17e9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("benchmark", "episodes"), [("gsm8k", 32), ("guru_math", 48), ("frozen_lake", 8), ("alfworld", 4)]
+)
+def test_the_others_run_end_to_end(tmp_path, benchmark, episodes):
+    published, _ = finished(tmp_path, benchmark=benchmark)
+    results = json.loads((published / "summary.json").read_text())["results"]
+    assert results["training"]["steps"] == 2
+    assert [model["overall"]["episodes"] for model in results["scores"]["models"].values()] == [episodes, episodes]
 
 
 @pytest.mark.slow

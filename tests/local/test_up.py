@@ -3,13 +3,14 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 
 import httpx
 import pytest
 import yaml
 
-from tests.support.command import eventually, watched
+from tests.support.command import OWN_BENCHMARKS, eventually, watched
 from tests.support.seaweed import BUCKET
 
 pytestmark = pytest.mark.stack
@@ -69,7 +70,16 @@ class Up:
 @pytest.fixture(scope="module")
 def up(seaweed, smol_model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("up")
-    with watched("up", "--profile=cpu", f"--store=s3://{BUCKET}/up", folder=folder, env=seaweed.environment) as command:
+    (folder / "own").mkdir()
+    (folder / "site.yaml").write_text("benchmarks_dir: own")
+    with watched(
+        "up",
+        "--profile=cpu",
+        f"--site={folder}/site.yaml",
+        f"--store=s3://{BUCKET}/up",
+        folder=folder,
+        env=seaweed.environment,
+    ) as command:
         yield Up(command)
 
 
@@ -77,6 +87,23 @@ def test_it_starts_no_run_and_lets_nobody_in(up):
     assert not up.get("")["is_paused"] and up.get("")["next_dagrun_run_after"] is None
     assert up.get("/dagRuns")["total_entries"] == 0
     assert up.anonymous_status == 401
+
+
+def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
+    own = up.command.folder / "own"
+    shutil.copy(OWN_BENCHMARKS / "spelling.yaml", own)
+    (own / "broken.yaml").write_text("taks: {}")
+
+    def errors():
+        return up.http.get("/api/v2/importErrors").json()["import_errors"]
+
+    (error,) = eventually(errors, 90)
+    assert error["filename"] == "broken.yaml.py" and "Did you mean 'tasks'" in error["stack_trace"]
+    eventually(lambda: up.http.get("/api/v2/dags/bench_spelling").is_success, 90)
+    dags = up.http.get("/api/v2/dags").json()["dags"]
+    assert len(dags) == 6 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
+    (own / "broken.yaml").unlink()
+    eventually(lambda: not errors(), 90)
 
 
 def test_a_misspelt_key_fails_before_ray_and_is_recorded_as_broken(up, seaweed):

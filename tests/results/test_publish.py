@@ -4,13 +4,12 @@ import re
 
 import pytest
 
-from tests.support.plans import countdown
+from tests.support.plans import countdown, held_out
 from tests.support.scripted_server import scripted_server
 from tests.support.seaweed import BUCKET
 from trinity_ops.checkpoints.merge import merge
 from trinity_ops.config.configure import configure
 from trinity_ops.config.run import Run
-from trinity_ops.config.tasksets import held_out_tasks
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.evaluate import evaluate
 from trinity_ops.evaluation.settings import Sampling
@@ -51,7 +50,7 @@ def run(tmp_path_factory, tiny_model):
     with scripted_server(lambda *_: "1 + 1") as server:
         target = {"base_url": server.base_url, "model": "m", "out": folder.evaluation, "concurrency": 4}
         weights = {"base": tiny_model, "trained": folder.model}
-        evaluate(run.plan, held_out_tasks(run.plan), Sampling.of(run.plan, None), weights=weights, **target)
+        evaluate(run.plan, held_out(run.plan), Sampling.of(run.plan, None), weights=weights, **target)
     analyze_run(run)
     return run
 

@@ -64,6 +64,20 @@ def test_log_probabilities_match_transformers(server, model):
     assert_agrees_with_transformers(server, model, [3, 31, 32, 33, 70, 600])
 
 
+def test_a_seed_fixes_the_sample_however_the_prompt_is_chunked(server):
+    def sample(seed):
+        request = {
+            "model": server.name,
+            "prompt": "Once. " + TEXT * 24,
+            "max_tokens": 8,
+            "temperature": 1,
+            "seed": seed,
+        }
+        return httpx.post(f"{server.base_url}/completions", json=request, timeout=120).json()["choices"][0]["text"]
+
+    assert sample(1) == sample(1)  # read in two chunks, and then from the prefix cache
+
+
 def test_ready_means_this_server_and_no_other(server):
     assert server.answers()
     assert not replace(server, name="an-older-server").answers()

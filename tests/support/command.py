@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 ROOT = Path(__file__).parents[2]
+OWN_BENCHMARKS = ROOT / "tests/support/own_benchmarks"
 
 
 def trinity_ops(*arguments, timeout=120, **more):
@@ -31,24 +32,27 @@ class Watched:
     """One command in the background, with the processes, ports and memory that it was seen to use."""
 
     def __init__(self, arguments, folder, env):
+        self.folder = folder
         self._output, self._calls = folder / "output.txt", folder / "outside_calls.txt"
         self._seen, self.listening, self.peak_memory = set(), set(), 0
-        audit = {"PYTHONPATH": f"{ROOT}:{ROOT}/tests/support/network_audit", "NETWORK_AUDIT_FILE": str(self._calls)}
+        audit = {
+            "PYTHONPATH": f"{ROOT}/plugins:{ROOT}:{ROOT}/tests/support/network_audit",
+            "NETWORK_AUDIT_FILE": str(self._calls),
+        }
         with self._output.open("w") as output:
-            command = ["trinity-ops", *map(str, arguments), f"--home={folder / 'home'}"]
+            command = ["trinity-ops", arguments[0], f"--home={folder / 'home'}", *map(str, arguments[1:])]
             self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | audit | env)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self):
+        available = psutil.virtual_memory().available
         while self.process.poll() is None:
-            memory = 0
             with suppress(psutil.Error):
                 for process in psutil.Process(self.process.pid).children(recursive=True):
                     self._seen.add(process)
                     with suppress(psutil.Error):
                         self.listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
-                        memory += process.memory_full_info().pss
-            self.peak_memory = max(self.peak_memory, memory)
+            self.peak_memory = max(self.peak_memory, available - psutil.virtual_memory().available)
             time.sleep(4)
 
     @property

@@ -1,8 +1,25 @@
-from trinity_ops.config.benchmark import load_benchmark
+import tempfile
+from functools import partial
+from pathlib import Path
+
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import Options
-from trinity_ops.config.plan import make_plan
+from trinity_ops.config.site import Site
+from trinity_ops.config.tasksets import Tasksets
+
+_cache = tempfile.TemporaryDirectory()
 
 
-def countdown(**options):
-    return make_plan(load_benchmark("countdown"), parse(Options, options, "the test"))
+def plan_for(benchmark, site=None, **options):
+    return (site or Site()).plan(benchmark, parse(Options, options, "the test"))
+
+
+countdown = partial(plan_for, "countdown")
+
+
+def tasksets(plan):
+    return Tasksets(plan, Path(_cache.name))
+
+
+def held_out(plan):
+    return tasksets(plan).held_out()

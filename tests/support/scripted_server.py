@@ -11,16 +11,22 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
         status, body = 200, {}
+        prompt_tokens = sum(len(message["content"].split()) for message in request.get("messages", []))
         if self.path == "/v1/chat/completions":
             server.chats.append(request)
             reply = server.reply(request, server)
             if isinstance(reply, int):
-                status, body = reply, {"error": {"message": "scripted failure"}}
+                status, body = (
+                    reply,
+                    {"error": {"message": "scripted failure" if reply != 400 else "past the context length"}},
+                )
             else:
                 choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": reply}}
-                body = {"choices": [choice], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+                body = {"choices": [choice], "usage": {"prompt_tokens": prompt_tokens, "completion_tokens": 3}}
         elif self.path == "/collective_rpc" and server.swaps_take:
             server.loaded = Path(request["kwargs"]["weights_path"]).name
+        elif self.path == "/tokenize":
+            body = {"count": prompt_tokens}
         elif self.path == "/v1/completions":
             body = {"choices": [{"logprobs": {"token_logprobs": [None, -sum(server.loaded.encode()), -1.0]}}]}
         data = json.dumps(body).encode()

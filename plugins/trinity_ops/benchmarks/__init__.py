@@ -1,1 +1,1 @@
-"""The Python that the shipped benchmark files name: task generators, verifiers and rewards."""
+"""The Python that the shipped benchmark files name: task generators, row converters and rewards."""

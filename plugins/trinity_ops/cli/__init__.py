@@ -29,9 +29,10 @@ for _command in (*embedded.COMMANDS, *stages.COMMANDS):
 
 
 def main() -> None:
-    for number in (signal.SIGTERM, signal.SIGHUP):  # as Ctrl-C does, these unwind, which stops what we started
-        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
-            signal.signal(number, signal.default_int_handler)
+    # These unwind, as Ctrl-C does, which stops what we started. A script's `&` would leave SIGINT ignored.
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    for number in (signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))):
+        signal.signal(number, signal.default_int_handler)
     try:
         sys.exit(cli.main(prog_name="trinity-ops", standalone_mode=False))
     except click.Abort:

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from trinity_ops.cli.flags import absolute_store, option_flags, options_from, plan_from, site_flag, store_flag
-from trinity_ops.config.benchmark import benchmark_names
-from trinity_ops.config.site import load_site
+from trinity_ops.cli.flags import absolute_store, option_flags, options_from, site_flag, site_from, store_flag
+from trinity_ops.errors import OpsError
 
 home_flag = click.option(
     "--home",
@@ -24,15 +23,24 @@ home_flag = click.option(
 @home_flag
 @store_flag
 @site_flag
+@click.option("--ray-url", metavar="URL", help="Use this Ray cluster, with the token in $RAY_AUTH_TOKEN.")
+@click.option("--dlc", is_flag=True, help="Form the cluster from the pods of a PAI DLC job. Run this in every pod.")
 @option_flags()
-def run(benchmark: str, home: Path, store: str | None, site_file: str | None, **flags: Any) -> None:
-    """Run a benchmark's DAG once on this machine, and print its scores."""
+def run(
+    benchmark: str, home: Path, store: str | None, site_file: str | None, ray_url: str | None, dlc: bool, **flags: Any
+) -> None:
+    """Run a benchmark's DAG once, and print its scores."""
+    from trinity_ops.local.dlc import Pod
     from trinity_ops.local.run_once import run_once
     from trinity_ops.local.workspace import local_site
 
-    options = options_from(flags)
-    site = local_site(load_site(site_file), home, absolute_store(store), scheduled=False)
-    click.echo("\n".join(run_once(plan_from(benchmark, site, options), options, site, home)))
+    if dlc and ray_url:
+        raise OpsError("--dlc forms a cluster of its own, so it cannot go with --ray-url.")
+    pod, options = Pod.from_environment() if dlc else None, options_from(flags)
+    site = local_site(site_from(site_file), home, absolute_store(store), scheduled=False)
+    if pod:
+        site.node_num = pod.world_size
+    click.echo("\n".join(run_once(site.plan(benchmark, options), options, site, home, ray_url, pod)))
 
 
 @click.command()
@@ -48,9 +56,18 @@ def up(home: Path, store: str | None, site_file: str | None, port: int | None, s
     from trinity_ops.local.workspace import local_site
 
     site = local_site(
-        load_site(site_file), home, absolute_store(store), scheduled=schedule, options=options_from(flags)
+        site_from(site_file), home, absolute_store(store), scheduled=schedule, options=options_from(flags)
     )
-    plans = [plan_from(name, site, options_from({})) for name in benchmark_names()]
+    plans, problems = [], []
+    for name in site.benchmark_names():
+        try:
+            plans.append(site.plan(name, options_from({})))
+        except OpsError as error:
+            problems.append(f"bench_{name} cannot run: {error}")
+    if not plans:
+        raise OpsError(problems[0])
+    for problem in problems:
+        click.echo(problem, err=True)
     try:
         with airflow_and_ray(plans, site, home, port) as services:
             click.echo(services.welcome)

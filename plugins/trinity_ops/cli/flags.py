@@ -1,17 +1,17 @@
 """The run options as flags, spelt with dashes or, as bench.py has them, with underscores."""
 
 import json
+import os
+import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from trinity_ops.config.benchmark import load_benchmark
 from trinity_ops.config.documents import load_yaml, parse
 from trinity_ops.config.options import ALIASES, Options, option_schemas
-from trinity_ops.config.plan import Plan, make_plan
-from trinity_ops.config.site import SITE_VARIABLE, Site
+from trinity_ops.config.site import SITE_VARIABLE, Site, load_site
 from trinity_ops.errors import OpsError
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -49,15 +49,21 @@ def option_flags(only: Collection[str] | None = None) -> Callable[[_Command], _C
 
 def options_from(flags: dict[str, Any]) -> Options:
     given: dict[str, Any] = flags | {"overrides": _overrides(flags.get("overrides", ())) or None}
-    for name in ("model_path", "critic_model_path", "taskset_path"):
+    for name in ("model_path", "critic_model_path", "taskset_path", "eval_taskset_path"):
         if given.get(name):
             given[name] = absolute_if_local(given[name])
     return parse(Options, given, "the flags")
 
 
-def plan_from(benchmark_name: str, site: Site, options: Options) -> Plan:
-    benchmark = load_benchmark(benchmark_name)
-    return make_plan(benchmark, options.over(site.options_for(benchmark.name)))
+def site_from(site_file: str | None) -> Site:
+    """Modules beside the site's benchmark files become importable, here and in all that we start."""
+    site = load_site(site_file)
+    if site.benchmarks_dir:
+        sys.path.append(str(site.benchmarks_dir))
+        os.environ["PYTHONPATH"] = os.pathsep.join(
+            filter(None, [os.environ.get("PYTHONPATH"), str(site.benchmarks_dir)])
+        )
+    return site
 
 
 def absolute_if_local(name: str) -> str:

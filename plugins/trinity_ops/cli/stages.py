@@ -1,19 +1,20 @@
 """One subcommand for each stage. People and the operators call the same ones."""
 
+import json
 import secrets
 import tempfile
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from trinity_ops.cli.flags import absolute_store, option_flags, options_from, plan_from, site_flag, store_flag
+from trinity_ops.cli.flags import absolute_store, option_flags, options_from, site_flag, site_from, store_flag
 from trinity_ops.cli.invocation import invocation
 from trinity_ops.config import tasksets, trinity_config
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import Run
-from trinity_ops.config.site import load_site
 from trinity_ops.errors import OpsError
 from trinity_ops.run_folder import RunFolder, make_run_id
 
@@ -45,8 +46,8 @@ def configure(
     if resolved and out:
         plan, path = Plan.model_validate_json(resolved), _absolute(out)
     else:
-        site = load_site(site_file)
-        plan, store = plan_from(benchmark, site, options_from(flags)), store or site.store
+        site = site_from(site_file)
+        plan, store = site.plan(benchmark, options_from(flags)), store or site.store
         path = _absolute(run_root or site.run_root or "runs") / make_run_id(datetime.now(UTC), secrets.token_hex())
     if dry_run:
         click.echo(trinity_config.render(plan, RunFolder(path), {}), nl=False)
@@ -85,6 +86,7 @@ def merge(checkpoint: Path, out: Path, dtype: str, base_model: str | None) -> No
 @click.option("--max-model-len", type=click.IntRange(min=2), help="The longest prompt plus reply, in tokens.")
 @click.option("--tp-size", "--tp_size", type=click.IntRange(min=1), default=1, help="GPUs to spread the model over.")
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: a free one.")
+@click.option("--vllm-argument", "vllm_arguments", multiple=True, metavar="FLAG", help="For vllm serve. Repeatable.")
 def serve(model: str, profile: str | None, **settings: Any) -> None:
     """Serve a model with vLLM on loopback, until stopped. Prints its address and name once it answers."""
     from trinity_ops.serving.serve import serving
@@ -107,7 +109,8 @@ def serve(model: str, profile: str | None, **settings: Any) -> None:
 @click.option("--weights", multiple=True, metavar="LABEL=MODEL", help="Swap these in and score them. Repeatable.")
 @click.option("--concurrency", type=click.IntRange(1, 1000), default=64, show_default=True, help="Episodes at once.")
 @site_flag
-@option_flags({"profile", "eval_limit", "eval_samples", "overrides"})
+@option_flags({"profile", "eval_taskset_path", "eval_limit", "eval_samples", "overrides"})
+@click.option("--plan", "resolved", hidden=True)  # the operator resolves a benchmark's name itself
 def evaluate(
     benchmark: str,
     base_url: str,
@@ -116,12 +119,14 @@ def evaluate(
     weights: tuple[str, ...],
     concurrency: int,
     site_file: str | None,
+    resolved: str | None,
     **flags: Any,
 ) -> None:
     """Score a served model on a benchmark's held-out tasks. BENCHMARK is a name, or a run folder."""
     from trinity_ops import models
     from trinity_ops.evaluation.settings import Sampling
 
+    site = site_from(site_file)
     options, folders = options_from(flags), _labelled_models(weights)
     if "/" in benchmark or RunFolder(Path(benchmark)).record.exists():
         run = Run.load(_absolute(benchmark))
@@ -130,8 +135,9 @@ def evaluate(
         plan, template = run.plan, models.chat_template(run.base_model)
         tasks = {name: list(tasksets.read_tasks(run.folder.held_out_tasks(name))) for name in run.held_out_tasks}
     else:
-        plan, template = plan_from(benchmark, load_site(site_file), options), None
-        tasks = tasksets.held_out_tasks(plan)
+        plan = Plan.model_validate_json(resolved) if resolved else site.plan(benchmark, options)
+        template = None
+        tasks = tasksets.Tasksets(plan, Path.home() / ".cache" / "trinity-ops").held_out()
 
     from trinity_ops.evaluation.evaluate import evaluate
 
@@ -152,6 +158,25 @@ def _labelled_models(pairs: tuple[str, ...]) -> dict[str, Path]:
             raise OpsError(f"--weights takes LABEL=MODEL, with a new one-word label each time, not {pair!r}.")
         folders[label] = fetch_model(model)
     return folders
+
+
+@click.command()
+@click.argument("benchmark")
+@click.argument("file", type=_absolute)
+@site_flag
+def score(benchmark: str, file: Path, site_file: str | None) -> None:
+    """Judge the rows of FILE, which have a response and an answer. Prints them as JSON Lines, with `correct`."""
+    from trinity_ops.verifiers.score import score_file
+
+    success = site_from(site_file).benchmark(benchmark).success
+    if not success.verifier:
+        raise OpsError(f"{benchmark} has no verifier: only playing it tells success. Use `trinity-ops evaluate`.")
+    counts: Counter[str] = Counter()
+    for row in score_file(file, success.verifier, success.format):
+        print(json.dumps(row, default=str))
+        counts.update(["rows", *(name for name in ("correct", "well_formed", "timed_out") if row[name])])
+    summary = "{correct} of {rows} correct; {well_formed} kept to the format; the verifier was stopped on {timed_out}"
+    click.echo(summary.format_map(counts), err=True)
 
 
 @click.command()
@@ -178,4 +203,4 @@ def publish(run_dir: Path, store: str | None) -> None:
     invocation.answer(publish(run, store))
 
 
-COMMANDS = (configure, train, merge, serve, evaluate, analyze, publish)
+COMMANDS = (configure, train, merge, serve, evaluate, score, analyze, publish)

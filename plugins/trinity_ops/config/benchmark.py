@@ -1,7 +1,9 @@
 """The benchmark file: Trinity's settings, the tasks, how success is judged, the schedule and the `cpu` profile."""
 
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,17 +14,17 @@ from trinity_ops.errors import OpsError, unknown_name
 
 # Becomes a file name and a store key.
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
-Row = Annotated[int, Field(ge=0)]
+RowNumber = Annotated[int, Field(ge=0)]
 
 
 class TaskSource(Document):
     path: str | None = None  # a file, a folder or a hub name
     subset: str | None = None
+    file: str | None = None  # one file of a hub data set
     split: str = "train"
     generator: str | None = None  # the dotted path of a function that yields rows
     arguments: dict[str, Any] = Field(default_factory=dict)
-    rows: tuple[Row, Row] | None = None  # from the first, up to but not including the second
-    convert: str | None = None  # the dotted path of a function, for rows that are not Trinity tasks yet
+    rows: tuple[RowNumber, RowNumber] | None = None  # from the first, up to but not including the second
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -30,26 +32,42 @@ class TaskSource(Document):
             raise ValueError("give either path or generator")
         return self
 
+    def __str__(self) -> str:
+        return str(self.path or self.generator)
 
-class Tasks(Document):
+
+class Sources(Document):
     train: TaskSource
     held_out: dict[Name, TaskSource] = Field(min_length=1)
 
 
-class Success(Document):
-    """An episode is solved when this metric of the workflow's, or its `reward`, reaches a value."""
+class Tasks(Sources):
+    columns: dict[str, list[str]] = Field(default_factory=dict)  # those to keep, each with its other names
+    files: list[str] = Field(default_factory=list)  # the columns that hold a file's path
+    convert: str | None = None  # the dotted path of a function from a row to a task
 
+
+class Success(Document):
+    """The verifier decides, where there is one. Otherwise the workflow's `metric` must reach `at_least`."""
+
+    verifier: Literal["number", "math", "countdown"] | None = None
+    format: Literal["answer_tags", "think_and_answer_tags", "boxed"] | None = None
     metric: str = "reward"
     at_least: float = 1.0
 
-    def judge(self, reward: float, metrics: Mapping[str, float]) -> bool:
+    def by_reward(self, reward: float, metrics: Mapping[str, float]) -> bool:
         values = {**metrics, "reward": reward}
         if self.metric not in values:
             raise OpsError(unknown_name("success metric", self.metric, values))
         return values[self.metric] >= self.at_least
 
-    def __str__(self) -> str:
+    @property
+    def reward_rule(self) -> str:
         return f"{self.metric} >= {self.at_least:g}"
+
+    @property
+    def rule(self) -> str:
+        return f"the {self.verifier} verifier accepts the final answer" if self.verifier else self.reward_rule
 
 
 class Evaluation(Document):
@@ -59,15 +77,16 @@ class Evaluation(Document):
     seed: int = 0
     samples: Count = 1
     limit: Count | None = None
+    workers: Literal["threads", "processes"] = "threads"
 
 
 class CpuProfile(Document):
-    """`trinity` is layered over the benchmark's own. Each other key replaces the benchmark's whole."""
+    """Layered over the rest of the file."""
 
-    time_limit_hours: Positive | None = None
-    tasks: Tasks | None = None
-    evaluation: Evaluation | None = None
-    trinity: dict[str, Any]
+    time_limit_hours: Positive = 2
+    tasks: Sources | None = None
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    trinity: dict[str, Any] = Field(default_factory=dict)
 
 
 class Benchmark(Document):
@@ -79,16 +98,43 @@ class Benchmark(Document):
     success: Success = Field(default_factory=Success)
     evaluation: Evaluation = Field(default_factory=Evaluation)
     trinity: dict[str, Any]
-    cpu: CpuProfile
+    cpu: CpuProfile = Field(default_factory=CpuProfile)
+
+    def on_cpu(self) -> Self:
+        """All but `trinity`, which has more layers."""
+        evaluation = self.cpu.evaluation.model_dump(exclude_unset=True)
+        return self.model_copy(
+            update={
+                "time_limit_hours": self.cpu.time_limit_hours,
+                "tasks": self.tasks.model_copy(update=dict(self.cpu.tasks or ())),
+                "evaluation": self.evaluation.model_copy(update=evaluation),
+            }
+        )
 
 
-def benchmark_names() -> list[str]:
-    return sorted(path.stem for path in shipped.BENCHMARKS.glob("*.yaml"))
+def benchmark_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in (".yaml", ".yml"))
 
 
-def load_benchmark(name: str) -> Benchmark:
-    name = name.lower()  # as bench.py does
-    if name not in benchmark_names():
-        raise OpsError(unknown_name("benchmark", name, benchmark_names()))
-    path = shipped.BENCHMARKS / f"{name}.yaml"
-    return parse(Benchmark, {**read_yaml(path), "name": name}, str(path))
+def name_of(file: Path) -> str:
+    return re.sub(r"[\s-]+", "_", file.stem.lower())
+
+
+def loosely(name: str) -> str:
+    """So that bench.py's `frozenlake` finds `frozen_lake`."""
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def read_benchmark(file: Path, name: str) -> Benchmark:
+    document = read_yaml(file)
+    if not isinstance(document, dict):
+        raise OpsError(f"{file} is not a benchmark: it must hold keys such as tasks and trinity.")
+    if document.setdefault("name", name) != name:
+        raise OpsError(f"In {file}: a benchmark is named by its file, so remove name or rename the file.")
+    benchmark = parse(Benchmark, document, str(file))
+    if file.parent != shipped.BENCHMARKS:
+        for tasks in filter(None, (benchmark.tasks, benchmark.cpu.tasks)):
+            for source in (tasks.train, *tasks.held_out.values()):
+                if source.path and (file.parent / source.path).exists():
+                    source.path = str(file.parent / source.path)
+    return benchmark

@@ -1,18 +1,21 @@
 """The configure stage: everything that can be found wrong without a GPU is found here."""
 
 import logging
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from trinity_ops import models
-from trinity_ops.config import tasksets, trinity_check, trinity_config
+from trinity_ops.config import trinity_check, trinity_config
 from trinity_ops.config.plan import ENGINE, Plan
 from trinity_ops.config.run import Run
+from trinity_ops.config.tasksets import Tasksets, read_tasks
 from trinity_ops.cpu import support
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
 from trinity_ops.run_folder import RunFolder
 from trinity_ops.store import open_store
+from trinity_ops.tables import Row
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,8 @@ def configure(plan: Plan, path: Path, store: str | None) -> dict[str, Any]:
         open_store(store).check()
     if plan.profile == "cpu":
         support.check_releases()
+    if plan.trinity.get(f"{ENGINE}.engine_type") == "sglang" and not find_spec("sglang"):
+        raise OpsError("engine_type is sglang, which is not installed on the cluster. Install it, or use vllm.")
     base_model = _fetch_model(plan, "model.model_path")
     critic_model = (
         _fetch_model(plan, "model.critic_model_path") if plan.trinity.get("model.critic_model_path") else None
@@ -34,9 +39,8 @@ def configure(plan: Plan, path: Path, store: str | None) -> dict[str, Any]:
         raise OpsError("The model has no chat template. Give one as model.custom_chat_template in overrides.")
 
     log.info("Preparing the tasks")
-    columns = tasksets.task_columns(plan)
-    training = tasksets.write_tasks(tasksets.load_tasks(plan.tasks.train, columns), folder.training_tasks)
-    held_out = tasksets.held_out_tasks(plan)
+    tasks = Tasksets(plan, folder.cache)
+    training, held_out = tasks.write(tasks.training(), folder.training_tasks), tasks.held_out()
     run = Run(
         path=path,
         plan=plan,
@@ -45,10 +49,8 @@ def configure(plan: Plan, path: Path, store: str | None) -> dict[str, Any]:
         base_model=base_model,
         critic_model=critic_model,
         training_tasks=training,
-        held_out_tasks={
-            name: tasksets.write_tasks(rows, folder.held_out_tasks(name)) for name, rows in held_out.items()
-        },
-        held_out_also_in_training=_count_overlap(folder, held_out, columns),
+        held_out_tasks={name: tasks.write(rows, folder.held_out_tasks(name)) for name, rows in held_out.items()},
+        held_out_also_in_training=_overlap(tasks, folder, held_out),
     )
 
     log.info("Checking the config with Trinity's loader")
@@ -68,6 +70,7 @@ def configure(plan: Plan, path: Path, store: str | None) -> dict[str, Any]:
         "serve_dtype": plan.dtype,
         "max_model_len": checked.model.max_model_len,
         "tp_size": min(plan.count(f"{ENGINE}.tensor_parallel_size", 1), plan.count("cluster.gpu_per_node")),
+        "vllm_arguments": _vllm_arguments(checked),
         "training_time_limit": plan.time_limit_hours * 3600,
     }
 
@@ -83,12 +86,25 @@ def _fetch_model(plan: Plan, key: str) -> Path:
     return folder
 
 
-def _count_overlap(folder: RunFolder, held_out: dict[str, list[tasksets.Row]], columns: list[str]) -> int:
-    def identity(row: tasksets.Row) -> str:
-        return repr([row[column] for column in columns] or row)
+def _overlap(tasks: Tasksets, folder: RunFolder, held_out: dict[str, list[Row]]) -> dict[str, list[int]]:
+    """For each held-out set that has any, the rows that are also trained on."""
+    identities = {name: [tasks.identity(row) for row in rows] for name, rows in held_out.items()}
+    seen = set().union(*identities.values()).intersection(map(tasks.identity, read_tasks(folder.training_tasks)))
+    overlap = {name: [row for row, identity in enumerate(own) if identity in seen] for name, own in identities.items()}
+    for name, rows in overlap.items():
+        if rows:
+            log.warning(
+                "%d tasks of %s are also trained on, which flatters the score: rows %s", len(rows), name, rows[:10]
+            )
+    return {name: rows for name, rows in overlap.items() if rows}
 
-    unseen = {identity(row) for rows in held_out.values() for row in rows}
-    shared = unseen.intersection(map(identity, tasksets.read_tasks(folder.training_tasks)))
-    if shared:
-        log.warning("%d held-out tasks are also in the training set, which flatters the score", len(shared))
-    return len(shared)
+
+def _vllm_arguments(config: Any) -> list[str]:
+    """What a workflow that calls tools needs of the server, as it had of Trinity's engines."""
+    engine = config.explorer.rollout_model
+    switches = {
+        "enable-auto-tool-choice": engine.enable_auto_tool_choice,
+        "trust-remote-code": engine.trust_remote_code,
+    }
+    parsers = {"tool-call-parser": engine.tool_call_parser, "reasoning-parser": engine.reasoning_parser}
+    return [f"--{flag}" for flag, on in switches.items() if on] + [f"--{k}={v}" for k, v in parsers.items() if v]

@@ -48,6 +48,9 @@ class Options(Document):
     model_path: str | None = Field(None, description="The base model: a folder on the cluster, or a hub name.")
     critic_model_path: str | None = Field(None, description="The critic's base model. Default: `model_path`.")
     taskset_path: str | None = Field(None, description="The training tasks: a file, a folder or a hub name.")
+    eval_taskset_path: str | None = Field(
+        None, description="The held-out tasks. Default: a `taskset_path` folder's `test` split, or the benchmark's."
+    )
     node_num: Count | None = Field(None, description="Nodes to train on. Default: 1.")
     gpu_per_node: Count | None = Field(None, description="GPUs on each node. Default: 8, or 2 logical ones on `cpu`.")
     vllm_engine_num: Count | None = Field(

@@ -45,13 +45,25 @@ class Plan(BaseModel):
     time_limit_hours: float
 
     @property
-    def gpus(self) -> int:
-        return int(self.trinity["cluster.node_num"] * self.trinity["cluster.gpu_per_node"])
-
-    @property
     def dtype(self) -> str:
         """The precision of the rollouts, which serving keeps to."""
         return str(self.trinity.get(f"{ENGINE}.dtype", "bfloat16"))
+
+    @property
+    def prompt_key(self) -> str | None:
+        return self.trinity.get(f"{TASKSET}.format.prompt_key")
+
+    @property
+    def answer_key(self) -> str | None:
+        return self.trinity.get(f"{TASKSET}.format.response_key")
+
+    @property
+    def episodes_a_batch(self) -> int:
+        return self.count("buffer.batch_size", 1) * self.count("algorithm.repeat_times", 1)
+
+    @property
+    def train_batch_size(self) -> int:
+        return self.count("buffer.train_batch_size", self.episodes_a_batch)
 
     def section(self, name: str) -> dict[str, Any]:
         inside = {key.removeprefix(f"{name}."): v for key, v in self.trinity.items() if key.startswith(f"{name}.")}
@@ -70,22 +82,22 @@ def make_plan(benchmark: Benchmark, options: Options) -> Plan:
     layers = [_DEFAULTS, benchmark.trinity]
     if profile == "cpu":
         layers += [cpu_settings.DEFAULTS, benchmark.cpu.trinity]
-        benchmark = benchmark.model_copy(update={key: value for key, value in benchmark.cpu if value is not None})
+        benchmark = benchmark.on_cpu()
     overrides = dotted.flatten(options.overrides or {})
     _check_overrides(overrides)
     chosen = {key: value for name, value in options.given().items() for key in TRINITY_KEYS.get(name, ())}
     trinity = dotted.layer(*layers, overrides, chosen)
 
+    _check_benchmark(benchmark, trinity)
     _check_applicable(trinity, options)
     if profile == "cpu":
         _check_runs_on_cpu(trinity)
-    trinity |= _split_gpus(trinity, options)
 
     tasks = benchmark.tasks
-    if options.taskset_path:
-        tasks = tasks.model_copy(update={"train": TaskSource(path=options.taskset_path, convert=tasks.train.convert)})
+    if options.taskset_path and options.taskset_path != tasks.train.path:  # its own name keeps its subset and rows
+        tasks = tasks.model_copy(update={"train": TaskSource(path=options.taskset_path)})
     evaluation = {"limit": options.eval_limit, "samples": options.eval_samples}
-    return Plan(
+    plan = Plan(
         benchmark=benchmark.name,
         profile=profile,
         options=options.given(),
@@ -95,6 +107,13 @@ def make_plan(benchmark: Benchmark, options: Options) -> Plan:
         evaluation=benchmark.evaluation.model_copy(update={k: v for k, v in evaluation.items() if v is not None}),
         time_limit_hours=benchmark.time_limit_hours,
     )
+    plan.trinity |= _split_gpus(plan, options.explorer_trainer_ratio or gpu_split.DEFAULT_RATIO)
+    return plan
+
+
+def check_benchmark(benchmark: Benchmark) -> None:
+    """What can be found wrong in the file alone, whatever the options."""
+    _check_benchmark(benchmark, dotted.flatten(benchmark.trinity))
 
 
 def _count(trinity: dict[str, Any], key: str, default: int | None = None) -> int:
@@ -104,13 +123,26 @@ def _count(trinity: dict[str, Any], key: str, default: int | None = None) -> int
     return value
 
 
-def _check_overrides(overrides: dict[str, Any]) -> None:
-    for key in overrides:
+def _check_benchmark(benchmark: Benchmark, trinity: dict[str, Any]) -> None:
+    for key in trinity:
         if _SECRET.search(key):
             raise OpsError(
-                f"overrides cannot set {key}: Ray's dashboard and the published config would show it. "
+                f"{key} cannot be set: Ray's dashboard and the published config would show it. "
                 "Put secrets in the cluster's environment."
             )
+        if any(dotted.is_within(key, owned) for owned in (*_SET_BY_THE_PIPELINE, f"{TASKSET}.path")):
+            raise OpsError(f"Remove trinity.{key} from the {benchmark.name} benchmark file. The pipeline sets it.")
+    _count(trinity, "model.max_response_tokens")
+    if not any(trinity.get(f"{section}.default_workflow_type") for section in (TASKSET, "buffer.explorer_input")):
+        raise OpsError(
+            f"The {benchmark.name} benchmark names no workflow. Set trinity.{TASKSET}.default_workflow_type."
+        )
+    if benchmark.success.verifier and not all(trinity.get(f"{TASKSET}.format.{k}_key") for k in ("prompt", "response")):
+        raise OpsError(f"A verifier needs prompt_key and response_key under trinity.{TASKSET}.format.")
+
+
+def _check_overrides(overrides: dict[str, Any]) -> None:
+    for key in overrides:
         for owned in (*_SET_BY_AN_OPTION, *_SET_BY_THE_PIPELINE):
             if dotted.is_within(key, owned) or dotted.is_within(owned, key):
                 option = _SET_BY_AN_OPTION.get(owned)
@@ -127,6 +159,8 @@ def _check_applicable(trinity: dict[str, Any], options: Options) -> None:
                     f"{option} does not apply: {algorithm} has no critic. Leave it out, or override "
                     "algorithm.algorithm_type with ppo."
                 )
+    if options.explorer_trainer_ratio and trinity.get(f"{ENGINE}.engine_num"):
+        raise OpsError("explorer_trainer_ratio does not apply when vllm_engine_num is given. Leave out one of them.")
     if trinity.get("trainer.trainer_strategy") == "megatron":
         raise OpsError("The merge cannot read Megatron checkpoints, so the run could not be evaluated. Use fsdp2.")
     if trinity.get("model.lora_configs"):
@@ -143,16 +177,14 @@ def _check_runs_on_cpu(trinity: dict[str, Any]) -> None:
         raise OpsError("The cpu profile needs at least two logical GPUs: one for the engine and one for the trainer.")
 
 
-def _split_gpus(trinity: dict[str, Any], options: Options) -> dict[str, Any]:
-    episodes = _count(trinity, "buffer.batch_size", 1) * _count(trinity, "algorithm.repeat_times", 1)
+def _split_gpus(plan: Plan, ratio: float) -> dict[str, Any]:
     shape = gpu_split.Shape(
-        nodes=_count(trinity, "cluster.node_num"),
-        gpus_per_node=_count(trinity, "cluster.gpu_per_node"),
-        gpus_per_engine=_count(trinity, f"{ENGINE}.tensor_parallel_size", 1),
-        batch=_count(trinity, "buffer.train_batch_size", episodes),
+        nodes=plan.count("cluster.node_num"),
+        gpus_per_node=plan.count("cluster.gpu_per_node"),
+        gpus_per_engine=plan.count(f"{ENGINE}.tensor_parallel_size", 1),
+        batch=plan.train_batch_size,
     )
-    ratio = options.explorer_trainer_ratio or gpu_split.DEFAULT_RATIO
     return {
         "mode": "colocate" if shape.gpus == 1 else "both",
-        f"{ENGINE}.engine_num": gpu_split.count_engines(shape, trinity.get(f"{ENGINE}.engine_num"), ratio),
+        f"{ENGINE}.engine_num": gpu_split.count_engines(shape, plan.trinity.get(f"{ENGINE}.engine_num"), ratio),
     }

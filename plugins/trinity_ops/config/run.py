@@ -22,7 +22,7 @@ class Run(BaseModel):
     critic_model: Path | None
     training_tasks: Taskset
     held_out_tasks: dict[str, Taskset]
-    held_out_also_in_training: int
+    held_out_also_in_training: dict[str, list[int]]
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -42,7 +42,6 @@ class Run(BaseModel):
         resolved = {
             "ray_namespace": ray_namespace,
             "model.model_path": str(self.base_model),
-            "trainer.total_steps": self.steps,
         }
         if self.critic_model:
             resolved["model.critic_model_path"] = str(self.critic_model)

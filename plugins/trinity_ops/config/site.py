@@ -5,9 +5,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from trinity_ops.config.benchmark import Benchmark, benchmark_names
+from trinity_ops import shipped
+from trinity_ops.config import dotted
+from trinity_ops.config.benchmark import Benchmark, benchmark_files, loosely, name_of, read_benchmark
 from trinity_ops.config.documents import Document, parse, read_yaml
 from trinity_ops.config.options import Count, Options, Profile
+from trinity_ops.config.plan import Plan, make_plan
 from trinity_ops.errors import OpsError, unknown_name
 
 SITE_VARIABLE = "TRINITY_OPS_SITE"
@@ -28,20 +31,54 @@ class Site(Document):
     aws_conn_id: str = "aws_default"
     training_pool: str | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
+    benchmarks_dir: Path | None = None
     benchmarks: dict[str, SiteBenchmark] = Field(default_factory=dict)
+
+    def benchmark_names(self) -> list[str]:
+        return sorted({self.name_of(file.stem) for file in self._files()})
+
+    def benchmark(self, name: str) -> Benchmark:
+        """Reads only that benchmark's file, so that a broken one harms no other."""
+        files = self._files_for(name)
+        own = [file for file in files if file.parent != shipped.BENCHMARKS]
+        if len(own) > 1:
+            raise OpsError(f"{own[0]} and {own[1]} have the same name. Rename one.")
+        return read_benchmark(files[-1], name_of(files[0]))  # the site's own file replaces a shipped one
+
+    def plan(self, name: str, options: Options) -> Plan:
+        """`options` beat the site's, which beat the benchmark file."""
+        benchmark = self.benchmark(name)
+        return make_plan(benchmark, options.over(self.options_for(benchmark.name)))
+
+    def name_of(self, benchmark: str) -> str:
+        return name_of(self._files_for(benchmark)[0])
 
     def options_for(self, benchmark: str) -> Options:
         everywhere = Options(profile=self.profile, node_num=self.node_num, gpu_per_node=self.gpu_per_node)
         return self.benchmarks.get(benchmark, SiteBenchmark()).options.over(everywhere)
 
     def schedule_for(self, benchmark: Benchmark) -> str | None:
-        own = self.benchmarks.get(benchmark.name, SiteBenchmark())
+        """None for a benchmark with no model, which could only fail each night."""
+        options, own = self.options_for(benchmark.name), self.benchmarks.get(benchmark.name, SiteBenchmark())
+        trinity = dotted.layer(benchmark.trinity, benchmark.cpu.trinity if options.profile == "cpu" else {})
+        if not (options.model_path or trinity.get("model.model_path")):
+            return None
         return own.schedule if "schedule" in own.model_fields_set else benchmark.schedule
 
     def require(self, key: str) -> str:
         if value := getattr(self, key):
             return str(value)
         raise OpsError(f"No {key} is set. Put it in the site file, and name that file in {SITE_VARIABLE}.")
+
+    def _files(self) -> list[Path]:
+        return [
+            file for folder in (shipped.BENCHMARKS, self.benchmarks_dir) if folder for file in benchmark_files(folder)
+        ]
+
+    def _files_for(self, name: str) -> list[Path]:
+        if files := [file for file in self._files() if loosely(file.stem) == loosely(name)]:
+            return files
+        raise OpsError(unknown_name("benchmark", name, self.benchmark_names()))
 
 
 def load_site(path: str | Path | None = None) -> Site:
@@ -50,7 +87,15 @@ def load_site(path: str | Path | None = None) -> Site:
     if not path:
         return Site()
     site = parse(Site, read_yaml(Path(path)) or {}, str(path))
-    for name in site.benchmarks:
-        if name not in benchmark_names():
-            raise OpsError(f"In {path}: {unknown_name('benchmark', name, benchmark_names())}")
+    if site.benchmarks_dir:
+        site.benchmarks_dir = (Path(path).parent / site.benchmarks_dir.expanduser()).absolute()
+        if not site.benchmarks_dir.is_dir():
+            raise OpsError(f"In {path}: benchmarks_dir {site.benchmarks_dir} is not a folder.")
+    try:
+        named = {site.name_of(name): own for name, own in site.benchmarks.items()}
+    except OpsError as error:
+        raise OpsError(f"In {path}: {error}") from None
+    if len(named) < len(site.benchmarks):
+        raise OpsError(f"In {path}: one benchmark is listed twice, under two spellings.")
+    site.benchmarks = named
     return site

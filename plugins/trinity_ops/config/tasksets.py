@@ -1,24 +1,20 @@
-"""Read or generate a benchmark's tasks, and write them as the JSON Lines that a run trains and evaluates on."""
+"""Turn a source's rows into checked Trinity tasks, and write them as the JSON Lines that a run uses."""
 
-import glob
+import hashlib
 import json
-import pkgutil
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
+from trinity_ops.config import sources
 from trinity_ops.config.benchmark import TaskSource
-from trinity_ops.config.plan import TASKSET, Plan
+from trinity_ops.config.plan import Plan
 from trinity_ops.errors import OpsError
 from trinity_ops.files import file_digest
-from trinity_ops.models import HUB_NAME
-
-Row = dict[str, Any]
-
-_BUILDERS = {".jsonl": "json", ".json": "json", ".parquet": "parquet"}
+from trinity_ops.tables import Row, as_text, is_blank, pick
+from trinity_ops.verifiers.judge import check_reference
 
 
 class Taskset(BaseModel):
@@ -26,92 +22,86 @@ class Taskset(BaseModel):
     sha256: str
 
 
-def task_columns(plan: Plan) -> list[str]:
-    """The columns that the workflow reads: the prompt's, then the answer's."""
-    keys = (plan.trinity.get(f"{TASKSET}.format.{key}") for key in ("prompt_key", "response_key"))
-    return [key for key in keys if key]
+class Tasksets:
+    """A plan's tasks. `cache` is where generators keep files."""
 
+    def __init__(self, plan: Plan, cache: Path) -> None:
+        self._plan, self._tasks, self._cache = plan, plan.tasks, cache
+        self._needed = [key for key in (plan.prompt_key, plan.answer_key) if key]
+        self._columns: dict[str, list[str]] = {
+            key: [] for key in (*self._needed, *plan.tasks.files)
+        } | plan.tasks.columns
+        self._convert = sources.function_named(plan.tasks.convert) if plan.tasks.convert else None
 
-def held_out_tasks(plan: Plan) -> dict[str, list[Row]]:
-    return {
-        name: list(islice(load_tasks(source, task_columns(plan)), plan.evaluation.limit))
-        for name, source in plan.tasks.held_out.items()
-    }
+    def training(self) -> Iterator[Row]:
+        return self._load(self._tasks.train)
 
+    def held_out(self) -> dict[str, list[Row]]:
+        options, sets = self._plan.options, self._tasks.held_out
+        if own := options.get("eval_taskset_path"):
+            sets = sources.held_out_sets(own)
+        elif (training := options.get("taskset_path")) and sources.has_test_split(training):
+            sets = sources.held_out_sets(training)
+        return {name: list(islice(self._load(source), self._plan.evaluation.limit)) for name, source in sets.items()}
 
-def load_tasks(source: TaskSource, columns: list[str]) -> Iterator[Row]:
-    origin = source.path or source.generator
-    convert = _function(source.convert) if source.convert else None
-    number = 0
-    for number, row in enumerate(_rows(source), start=1):
-        missing = [column for column in columns if row.get(column) is None]
-        if missing and convert:
+    def write(self, rows: Iterable[Row], path: Path) -> Taskset:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        count, digest = 0, hashlib.sha256()
+        with path.open("w", encoding="utf-8") as file:
+            for row in rows:
+                file.write(line := json.dumps(row, default=str) + "\n")
+                digest.update(
+                    (json.dumps(self._by_content(row), default=str) + "\n" if self._tasks.files else line).encode()
+                )
+                count += 1
+        return Taskset(rows=count, sha256=digest.hexdigest())
+
+    def identity(self, row: Row) -> str:
+        """Equal for two rows that pose the same problem."""
+        row = self._by_content(row)
+        posed = row[self._plan.prompt_key] if self._plan.prompt_key else sorted(row.items())
+        return " ".join(str(posed).lower().split())
+
+    def _by_content(self, row: Row) -> Row:
+        """With each named file's digest in place of its path, which differs between machines."""
+        return row | {column: file_digest(Path(row[column])) for column in self._tasks.files}
+
+    def _load(self, source: TaskSource) -> Iterator[Row]:
+        origin = Path(source.path or ".").expanduser().absolute()
+        folder = origin if origin.is_dir() else origin.parent
+        for place, row in sources.source_rows(source, self._columns, self._cache):
             try:
-                row, missing = convert(row), []
-            except KeyError:
-                pass  # not the raw form either
+                yield self._task(row, folder)
+            except KeyError as missing:
+                found = ", ".join(column for column, value in row.items() if not is_blank(value))
+                raise OpsError(
+                    f"In the taskset {source}, {place} has no {missing.args[0]}. It has: {found}. "
+                    f"This benchmark reads: {', '.join(self._columns)}."
+                ) from None
             except (TypeError, ValueError) as error:
-                raise OpsError(f"Cannot make a task of row {number} of {origin}: {error}") from error
-        if missing:
-            found = ", ".join(column for column, value in row.items() if value is not None) or "nothing"
-            raise OpsError(f"Row {number} of the taskset {origin} has no {' or '.join(missing)}. It has: {found}.")
-        yield row
-    if not number:
-        raise OpsError(f"The taskset {origin} is empty.")
+                raise OpsError(f"In the taskset {source}, {place}: {error}.") from None
 
-
-def write_tasks(rows: Iterable[Row], path: Path) -> Taskset:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    count = 0
-    with path.open("w", encoding="utf-8") as file:
-        for row in rows:
-            file.write(json.dumps(row, default=str) + "\n")
-            count += 1
-    return Taskset(rows=count, sha256=file_digest(path))
+    def _task(self, row: Row, folder: Path) -> Row:
+        task = {name: value for name, value in pick(row, self._columns).items() if not is_blank(value)}
+        if not self._tasks.columns:  # a workflow may read any column, unless the benchmark lists them
+            task = row | task
+        for column in self._tasks.files:
+            task[column] = str(folder / Path(task[column].strip()).expanduser())
+            if not Path(task[column]).is_file():
+                raise ValueError(f"there is no file {task[column]}")
+        if self._convert:
+            task = self._convert(task)
+        for column in self._needed:
+            if is_blank(task[column]):
+                raise KeyError(column)
+        if verifier := self._plan.success.verifier:
+            if not isinstance(task[self._needed[0]], str | int | float):
+                raise ValueError(f"{self._needed[0]} must be text")
+            task |= {column: as_text(task[column]).strip() for column in self._needed}
+            check_reference(verifier, task[self._needed[-1]])
+        return task
 
 
 def read_tasks(path: Path) -> Iterator[Row]:
     with path.open("rb") as file:
         yield from map(json.loads, file)
-
-
-def _function(dotted_path: str) -> Any:
-    try:
-        return pkgutil.resolve_name(dotted_path)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise OpsError(f"Cannot import {dotted_path}: {error}") from error
-
-
-def _rows(source: TaskSource) -> Iterable[Row]:
-    start, stop = source.rows or (0, None)
-    if source.generator:
-        return islice(_function(source.generator)(**source.arguments), start, stop)
-    dataset = _load_dataset(source)
-    if stop is not None:
-        if len(dataset) < stop:
-            raise OpsError(f"The taskset {source.path} has {len(dataset)} rows, and the benchmark needs {stop}.")
-        dataset = dataset.select(range(start, stop))
-    return (row for batch in dataset.with_format("arrow").iter(10_000) for row in batch.to_pylist())
-
-
-def _load_dataset(source: TaskSource) -> Any:
-    name = str(source.path)
-    path = Path(name).expanduser()
-    if not path.exists() and (path.suffix.lower() in _BUILDERS or not HUB_NAME.fullmatch(name)):
-        raise OpsError(f"There is no taskset {name!r}. Give a file or folder on the cluster, or a hub name.")
-    if path.is_file() and path.suffix.lower() not in _BUILDERS:
-        raise OpsError(f"Cannot read the taskset {name!r}. Its name must end in {', '.join(_BUILDERS)}.")
-
-    import datasets
-
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
-    datasets.disable_progress_bars()
-    datasets.logging.set_verbosity(datasets.logging.CRITICAL)
-    try:
-        if path.is_file():
-            return datasets.load_dataset(_BUILDERS[path.suffix.lower()], data_files=glob.escape(str(path)))["train"]
-        return datasets.load_dataset(str(path) if path.exists() else name, source.subset, split=source.split)
-    except Exception as error:  # datasets raises its own, pyarrow's, the hub's and the OS's
-        cause = next(iter(str(error.__cause__ or error).splitlines()), "it has no rows")
-        hint = "" if path.exists() else " If the hub is out of reach, give a file or folder as taskset_path."
-        raise OpsError(f"Cannot load the taskset {name!r}: {cause}{hint}") from error

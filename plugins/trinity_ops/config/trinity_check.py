@@ -32,8 +32,6 @@ def workflow_and_reward(plan: Plan) -> tuple[Any, Any]:
     from trinity.common.workflows import WORKFLOWS, Workflow
 
     workflow, reward = plan.task_setting("default_workflow_type"), plan.task_setting("default_reward_fn_type")
-    if not workflow:
-        raise OpsError("The benchmark names no workflow. Set the taskset's default_workflow_type.")
     reward_class = _find("reward", str(reward), REWARD_FUNCTIONS, RewardFn) if reward else None
     if reward_class:
         try:

@@ -28,18 +28,20 @@ def render(plan: Plan, folder: RunFolder, resolved: Mapping[str, Any]) -> str:
     return dump_yaml(_as_text(dotted.nest(dotted.layer(placement, plan.trinity, resolved))))
 
 
+def count_batches(plan: Plan, rows: int) -> int:
+    """The batches of tasks that the explorer has to play."""
+    if plan.trinity.get("buffer.total_steps") is not None:
+        return plan.count("buffer.total_steps")
+    size = plan.count("buffer.batch_size", 1)
+    if not (batches := rows * plan.count("buffer.total_epochs", 1) // size):
+        raise OpsError(f"The {rows} training tasks do not fill one step, which takes {size}.")
+    return batches
+
+
 def count_steps(plan: Plan, rows: int) -> int:
-    """The steps that training must reach. Trinity also ends normally when it merely runs out of tasks."""
-    batch = plan.count("buffer.batch_size", 1)
-    if plan.trinity.get("buffer.total_steps") is None:
-        batches = rows * plan.count("buffer.total_epochs", 1) // batch
-    else:
-        batches = plan.count("buffer.total_steps")
-    episodes = batch * plan.count("algorithm.repeat_times", 1)
-    available = batches * episodes // plan.count("buffer.train_batch_size", episodes)
-    if not available:
-        raise OpsError(f"The {rows} training tasks do not fill one step, which takes {batch}.")
-    return min(available, plan.count("trainer.total_steps", available))
+    """The steps that the trainer will take, if each episode gives one experience."""
+    filled = max(1, count_batches(plan, rows) * plan.episodes_a_batch // plan.train_batch_size)
+    return min(filled, plan.count("trainer.total_steps", filled))
 
 
 def _as_text(value: Any) -> Any:

@@ -19,9 +19,15 @@ REQUIRED: dict[str, Any] = {
 }
 
 DEFAULTS: dict[str, Any] = REQUIRED | {
+    "model.model_path": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "algorithm.optimizer.lr": 3e-5,  # so that a few steps show
+    "algorithm.entropy_loss_fn": "none",  # it would keep another copy of the logits
+    "buffer.trainer_input.experience_buffer.replay_buffer.enable": False,
     "cluster.node_num": 1,
     "cluster.gpu_per_node": 2,  # logical: one engine and one trainer rank
     "explorer.runner_per_model": 1,  # each runner is another process with torch loaded
+    "explorer.concurrent_mode": "asynchronous",  # so that a game's repeats share the engine's batches
+    "explorer.rollout_model.enable_prefix_caching": True,
     "explorer.rollout_model.dtype": "float32",
     "explorer.rollout_model.enable_chunked_prefill": True,
     "explorer.rollout_model.extra_engine_args": {
@@ -30,6 +36,8 @@ DEFAULTS: dict[str, Any] = REQUIRED | {
         "max_num_batched_tokens": 512,
     },
     "synchronizer.sync_method": "memory",
+    "synchronizer.sync_interval": 1,
+    "trainer.max_token_len_per_gpu": 400,  # each token holds about 2 MB until the backward pass
     "trainer.trainer_config.actor.fsdp_config.mixed_precision": _FLOAT32,
     "trainer.trainer_config.ref.fsdp_config.mixed_precision": _FLOAT32,
     "trainer.trainer_config.critic.fsdp.mixed_precision": _FLOAT32,

@@ -1,6 +1,6 @@
 """Trinity's vLLM worker on top of vLLM's CPU worker, taking new weights without NCCL."""
 
-from vllm.v1.worker.cpu_worker import CPUWorker  # patches torch for the GPU worker, so it comes first
+from trinity_ops.cpu.vllm_worker import SeededCpuWorker  # patches torch for the GPU worker, so it comes first
 
 # isort: split
 from collections.abc import Callable, Iterable
@@ -28,7 +28,7 @@ class DirectWeightTransfer(CheckpointWeightTransferEngine):
             load_weights(map(ray.get, self._get_synchronizer().get_model_state_dict_iterator.remote()))
 
 
-class TrinityCpuWorker(TrinityGPUWorker, CPUWorker):
+class TrinityCpuWorker(TrinityGPUWorker, SeededCpuWorker):
     def load_model(self, *args: Any, **kwargs: Any) -> None:
         # Trinity registers its own engine under this name only if the name is free.
         WeightTransferEngineFactory.register_engine("checkpoint", DirectWeightTransfer)

@@ -7,7 +7,10 @@ from vllm.platforms.cpu import CpuPlatform
 
 from trinity_ops.cpu import loopback, support
 
-TRINITY_GPU_WORKER = "trinity.common.models.vllm_worker.TrinityGPUWorker"
+WORKERS = {
+    "auto": "trinity_ops.cpu.vllm_worker.SeededCpuWorker",
+    "trinity.common.models.vllm_worker.TrinityGPUWorker": "trinity_ops.cpu.trinity_worker.TrinityCpuWorker",
+}
 BLOCK_TOKENS = 32  # the default of 128 is longer than a whole episode, and wastes most of the cache
 
 
@@ -38,10 +41,10 @@ class TorchCpuPlatform(CpuPlatform):
         if vllm_config.model_config is not None:
             support.check_model(vllm_config.model_config.hf_config.to_dict())
         vllm_config.compilation_config.custom_ops = ["none"]  # every layer takes its plain PyTorch path
-        if vllm_config.parallel_config.worker_cls == TRINITY_GPU_WORKER:
-            vllm_config.parallel_config.worker_cls = "trinity_ops.cpu.trinity_worker.TrinityCpuWorker"
+        parallel = vllm_config.parallel_config
+        parallel.worker_cls = WORKERS.get(parallel.worker_cls, parallel.worker_cls)
         super().check_and_update_config(vllm_config)
         vllm_config.cache_config.block_size = BLOCK_TOKENS
-        if vllm_config.parallel_config.world_size == 1:
+        if parallel.world_size == 1:
             # vLLM starts a separate worker only to bind its threads, which we do not. It costs 0.7 GB and 10 s.
-            vllm_config.parallel_config.distributed_executor_backend = "uni"
+            parallel.distributed_executor_backend = "uni"

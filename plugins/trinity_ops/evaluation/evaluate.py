@@ -1,35 +1,25 @@
 """The evaluate stage: every held-out task, for each set of weights, with every episode kept."""
 
 import logging
-import os
 import time
-from collections.abc import Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import openai
 
 from trinity_ops.config.plan import Plan
-from trinity_ops.config.tasksets import Row
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation import statistics
-from trinity_ops.evaluation.player import Player
 from trinity_ops.evaluation.scores import SCORES_FILE, ModelScores, Scores
 from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.evaluation.statistics import Outcome
+from trinity_ops.evaluation.workers import workers
 from trinity_ops.files import set_aside, write_atomically
-from trinity_ops.processes import LOOPBACK
 from trinity_ops.serving.swap import WeightSwapper
+from trinity_ops.tables import Row
 
 log = logging.getLogger(__name__)
 
-REQUEST_SECONDS = 1800
 PROGRESS_SECONDS = 15
-# Not OPENAI_API_KEY, which would then be sent to whatever endpoint is named.
-KEY_VARIABLE = "TRINITY_OPS_API_KEY"
 
 
 def evaluate(
@@ -45,14 +35,6 @@ def evaluate(
 ) -> Scores:
     """Score each of `weights` in turn on one server or, if there are none, whatever the endpoint serves."""
     labels = list(weights) or ["model"]
-    client = openai.OpenAI(
-        base_url=base_url,
-        api_key=os.environ.get(KEY_VARIABLE, "none"),
-        timeout=REQUEST_SECONDS,
-        max_retries=3,
-        http_client=openai.DefaultHttpxClient(trust_env=urlsplit(base_url).hostname != LOOPBACK),  # past any proxy
-    )
-    player = Player(plan, client, model, sampling)
     swapper = WeightSwapper(base_url, model, weights) if weights else None
     if earlier := set_aside([out / SCORES_FILE, *(out / f"{label}.jsonl" for label in labels)], out / "earlier_tries"):
         log.warning("An earlier evaluation is kept in %s", earlier)
@@ -67,8 +49,11 @@ def evaluate(
             for index, row in enumerate(rows)
             for sample in range(plan.evaluation.samples)
         ]
-        with swapper.loaded(label) if swapper else nullcontext(), closing(_play(player, todo, concurrency)) as played:
-            outcomes[label] = own = _keep(played, len(todo), out / f"{label}.jsonl")
+        with (
+            swapper.loaded(label) if swapper else nullcontext(),
+            workers(plan, base_url, model, sampling, concurrency) as play_all,
+        ):
+            outcomes[label] = own = _keep(play_all(todo), len(todo), out / f"{label}.jsonl")
         results[label] = ModelScores(
             weights=digest,
             overall=statistics.score(own),
@@ -77,24 +62,14 @@ def evaluate(
         log.info("%s: solved %s", label, results[label].overall.solved.text(".1%"))
 
     change = statistics.change(outcomes[labels[0]], outcomes[labels[-1]]) if len(labels) > 1 else None
-    scores = Scores(success_rule=str(plan.success), sampling=sampling, models=results, change=change)
+    scores = Scores(success_rule=plan.success.rule, sampling=sampling, models=results, change=change)
     write_atomically(out / SCORES_FILE, scores.model_dump_json(indent=2))
     return scores
 
 
-def _play(player: Player, todo: list[tuple[Episode, Row]], concurrency: int) -> Generator[Episode, None, None]:
-    # Threads, because most workflows block on `chat`.
-    pool = ThreadPoolExecutor(concurrency)
-    try:
-        for finished in as_completed(pool.submit(player.play, *item) for item in todo):
-            yield finished.result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _keep(episodes: Iterator[Episode], total: int, path: Path) -> list[Outcome]:
+def _keep(episodes: Iterator[Episode], total: int, path: Path) -> list[Episode]:
     """Write each episode as it ends. One that could not be played fails the stage, as a score would then be false."""
-    outcomes: list[Outcome] = []
+    outcomes: list[Episode] = []
     log.info("%s: playing %d episodes", path.stem, total)
     reported = time.monotonic()
     with path.open("w", encoding="utf-8", buffering=1) as file:
@@ -105,7 +80,7 @@ def _keep(episodes: Iterator[Episode], total: int, path: Path) -> list[Outcome]:
                     f"Task {episode.task} of {episode.taskset} could not be played: {episode.error} "
                     f"({len(outcomes)} of {total} episodes finished, and are in {path})"
                 )
-            outcomes.append(Outcome(episode.taskset, episode.task, episode.success, episode.reward))
+            outcomes.append(episode.model_copy(update={"messages": [], "metrics": {}}))  # those are on disk
             if time.monotonic() - reported > PROGRESS_SECONDS:
                 log.info("%s: %d/%d episodes", path.stem, len(outcomes), total)
                 reported = time.monotonic()

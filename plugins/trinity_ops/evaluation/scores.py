@@ -25,6 +25,19 @@ class Score(BaseModel):
     episodes: int
     solved: Estimate
     reward: Estimate
+    well_formed: float | None  # shares of the episodes
+    truncated: float
+    disputed: int  # episodes on which the training reward and the verifier disagree
+    verifier_timeouts: int
+
+    def remarks(self) -> str:
+        parts = {
+            f"{self.well_formed or 0:.0%} kept to the format": self.well_formed is not None,
+            f"{self.truncated:.0%} ran into a length limit": self.truncated,
+            f"the training reward and the verifier disagree on {self.disputed}": self.disputed,
+            f"a verifier was stopped on {self.verifier_timeouts}": self.verifier_timeouts,
+        }
+        return "; ".join(text for text, applies in parts.items() if applies)
 
 
 class ModelScores(BaseModel):
@@ -47,12 +60,22 @@ class Scores(BaseModel):
     change: Change | None
 
     def rows(self) -> list[tuple[str, str, str]]:
-        """For each model and then for the change: its label, the share solved and the mean reward."""
-        rows = [(name, m.overall.solved.text(".1%"), m.overall.reward.text(".3f")) for name, m in self.models.items()]
+        """The label, the share solved and the mean reward: of each model, of each of several sets, and the change."""
+        scores = {}
+        for name, model in self.models.items():
+            scores[name] = model.overall
+            if len(model.by_taskset) > 1:
+                scores |= {f"{name}: {taskset}": score for taskset, score in model.by_taskset.items()}
+        rows = [(label, score.solved.text(".1%"), score.reward.text(".3f")) for label, score in scores.items()]
         if self.change:
             rows.append(("change", self.change.solved.text("+.1%"), self.change.reward.text("+.3f")))
         return rows
 
+    def remarks(self) -> list[str]:
+        return [f"{name}: {text}" for name, model in self.models.items() if (text := model.overall.remarks())]
+
     def table(self) -> list[str]:
         rows = [("", "solved [95% interval]", "mean reward [95% interval]"), *self.rows()]
-        return [f"{label:<10}{solved:<28}{reward}" for label, solved, reward in rows]
+        width = max(len(label) for label, *_ in rows) + 3
+        lines = [f"{label:<{width}}{solved:<28}{reward}" for label, solved, reward in rows]
+        return [*lines, "", *self.remarks()] if self.remarks() else lines

@@ -16,6 +16,7 @@ class Sampling(BaseModel):
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     max_tokens: int
+    max_prompt_tokens: int | None
     seed: int
     enable_thinking: bool | None
     chat_template: str | None  # None leaves it to a server whose model we cannot see
@@ -26,6 +27,7 @@ class Sampling(BaseModel):
             **plan.evaluation.model_dump(include={"temperature", "top_p", "top_k", "seed"}),
             max_tokens=plan.trinity.get(f"{TASKSET}.rollout_args.max_tokens")
             or plan.count("model.max_response_tokens"),
+            max_prompt_tokens=plan.trinity.get("model.max_prompt_tokens"),
             enable_thinking=plan.trinity.get("model.enable_thinking"),
             chat_template=plan.trinity.get("model.custom_chat_template") or models_template,
         )

@@ -4,28 +4,31 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import NormalDist, fmean, pvariance, stdev
-from typing import NamedTuple
 
 from scipy.special import stdtrit
 
+from trinity_ops.episode import Episode
 from trinity_ops.evaluation.scores import Change, Estimate, Score
 
 UPPER_QUANTILE = 0.975
 
 
-class Outcome(NamedTuple):
-    taskset: str
-    task: int
-    success: bool
-    reward: float
-
-
-def score(outcomes: Sequence[Outcome]) -> Score:
+def score(outcomes: Sequence[Episode]) -> Score:
     solved, rewards = zip(*_task_means(outcomes).values(), strict=True)
-    return Score(tasks=len(solved), episodes=len(outcomes), solved=share(solved, len(outcomes)), reward=mean(rewards))
+    formats = [outcome.well_formed for outcome in outcomes if outcome.well_formed is not None]
+    return Score(
+        tasks=len(solved),
+        episodes=len(outcomes),
+        solved=share(solved, len(outcomes)),
+        reward=mean(rewards),
+        well_formed=fmean(formats) if formats else None,
+        truncated=fmean(outcome.truncated for outcome in outcomes),
+        disputed=sum(outcome.disputed for outcome in outcomes),
+        verifier_timeouts=sum(outcome.verifier_timed_out for outcome in outcomes),
+    )
 
 
-def change(before: Sequence[Outcome], after: Sequence[Outcome]) -> Change:
+def change(before: Sequence[Episode], after: Sequence[Episode]) -> Change:
     old, new = _task_means(before), _task_means(after)
     solved, reward = (mean([new[task][column] - old[task][column] for task in old]) for column in (0, 1))
     return Change(solved=solved, reward=reward)
@@ -50,8 +53,10 @@ def mean(values: Sequence[float]) -> Estimate:
     return Estimate(value=centre, low=centre - half, high=centre + half)
 
 
-def _task_means(outcomes: Iterable[Outcome]) -> dict[tuple[str, int], tuple[float, float]]:
+def _task_means(outcomes: Iterable[Episode]) -> dict[tuple[str, int], tuple[float, float]]:
     by_task = defaultdict(list)
     for outcome in outcomes:
         by_task[outcome.taskset, outcome.task].append(outcome)
-    return {task: (fmean(o.success for o in own), fmean(o.reward for o in own)) for task, own in by_task.items()}
+    return {
+        task: (fmean(bool(o.success) for o in own), fmean(o.reward or 0 for o in own)) for task, own in by_task.items()
+    }

@@ -6,15 +6,15 @@ import os
 import sys
 from typing import Any
 
-from airflow.dag_processing.dagbag import DagBag
 from airflow.utils.db import initdb
 
 from trinity_ops.jobs import AnswerKind, answer_line
-from trinity_ops.operators.base import CAUSE
+from trinity_ops.operators import base
+from trinity_ops.pipeline import benchmark_dag
 from trinity_ops.triggers import ray_job
 
 
-def main(launch: str, dag_id: str, conf: str) -> None:
+def main(launch: str, benchmark: str, conf: str) -> None:
     output = os.dup(sys.stdout.fileno())  # Airflow redirects standard output while a task runs
 
     def tell(kind: AnswerKind, value: Any) -> None:
@@ -22,17 +22,19 @@ def main(launch: str, dag_id: str, conf: str) -> None:
 
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            tell("progress", record.getMessage())
+            if hasattr(record, "job_id"):
+                tell("job", record.job_id)
+            else:
+                tell("progress", record.getMessage())
 
     initdb()
-    dags = DagBag()
-    if dag_id not in dags.dags:
-        sys.exit(f"Airflow could not load {dag_id}: {dags.import_errors}")
-    ray_job.log.addHandler(Progress())
-    verdict = dags.dags[dag_id].test(run_conf=json.loads(conf), logical_date=None).get_task_instance("verdict")
+    for logger, level in ((ray_job.log, logging.INFO), (base.log, logging.DEBUG)):
+        logger.setLevel(level)
+        logger.addHandler(Progress())
+    verdict = benchmark_dag(benchmark).test(run_conf=json.loads(conf), logical_date=None).get_task_instance("verdict")
     if result := verdict.xcom_pull(task_ids="verdict"):
         tell("result", result["text"])
-    elif cause := verdict.xcom_pull(task_ids="verdict", key=CAUSE):
+    elif cause := verdict.xcom_pull(task_ids="verdict", key=base.CAUSE):
         tell("error", cause)
 
 

@@ -1,10 +1,13 @@
 """`trinity-ops run`: one run of the real DAG."""
 
+import asyncio
 import json
 import logging
+import os
 import secrets
 import sys
 import time
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,31 +16,72 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
 from trinity_ops.jobs import read_answer
-from trinity_ops.local.workspace import airflow_environment, cluster_for
-from trinity_ops.processes import running
+from trinity_ops.local.dlc import Pod
+from trinity_ops.local.ray_nodes import RayHead, ray_head
+from trinity_ops.local.workspace import airflow_environment, prepare_embedded_ray
+from trinity_ops.processes import Child, running
+from trinity_ops.ray_jobs import RayJobs, http_client
 from trinity_ops.run_folder import make_run_id
 
 log = logging.getLogger(__name__)
 
 
-def run_once(plan: Plan, options: Options, site: Site, home: Path) -> list[str]:
-    """Show the run's progress, and return its verdict as lines of text."""
-    # An Airflow database of its own, so that a run never meets `up`, or what an interrupted run left.
+def run_once(plan: Plan, options: Options, site: Site, home: Path, ray_url: str | None, pod: Pod | None) -> list[str]:
+    """Show the run's progress, and return its verdict as lines of text.
+
+    Ray is the cluster at `ray_url`, or one formed with the other pods of `pod`, or else this machine alone.
+    """
     launch = make_run_id(datetime.now(UTC), secrets.token_hex())
-    logs, started = home / "logs" / launch, time.monotonic()
-    with cluster_for([plan], logs) as head:
+    logs = home / "logs" / launch
+    with ExitStack() as stack:
+        head, token, jobs = None, os.environ.get("RAY_AUTH_TOKEN"), list[str]()
+        if ray_url:
+            stack.callback(_stop_jobs, ray_url, token, jobs)  # that cluster outlives us
+        else:
+            logical_gpus = prepare_embedded_ray([plan], pod.world_size if pod else 1)
+            if pod and pod.rank:
+                pod.follow(logs, logical_gpus)
+                return ["Rank 0 has ended. Its log has the verdict, and its exit status is the run's."]
+            log.info("Starting Ray")
+            head = stack.enter_context(
+                pod.lead(logs, logical_gpus) if pod else ray_head(logs / "ray.log", logical_gpus)
+            )
+            ray_url, token = head.url, head.token
+
         log.info("Starting Airflow")
-        dag_id, conf = f"bench_{plan.benchmark}", json.dumps(options.given())
-        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, dag_id, conf]
-        env = airflow_environment(logs / "airflow", site, head)
-        with running("Airflow", command, logs / "airflow.log", env) as airflow:
-            for line in airflow.follow():
-                answer = read_answer(launch, line or "")
-                if "progress" in answer:
-                    log.info("[%2d:%02d] %s", *divmod(time.monotonic() - started, 60), answer["progress"])
-                elif "result" in answer:
-                    return list(answer["result"])
-                elif "error" in answer:
-                    raise OpsError(answer["error"])
-                head.child.check_alive()
-            raise airflow.failure("ended without a verdict")
+        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, plan.benchmark]
+        # A database of its own, so that a run never meets `up`, or what an interrupted run left.
+        env = airflow_environment(logs / "airflow", site, ray_url, token)
+        airflow = stack.enter_context(
+            running("Airflow", [*command, json.dumps(options.given())], logs / "airflow.log", env)
+        )
+        return _follow(airflow, launch, head, jobs)
+
+
+def _follow(airflow: Child, launch: str, head: RayHead | None, jobs: list[str]) -> list[str]:
+    started = time.monotonic()
+    for line in airflow.follow():
+        match read_answer(launch, line or ""):
+            case {"progress": text}:
+                log.info("[%2d:%02d] %s", *divmod(time.monotonic() - started, 60), text)
+            case {"job": job_id}:
+                jobs.append(job_id)
+            case {"result": lines}:
+                return list(lines)
+            case {"error": message}:
+                raise OpsError(message)
+        if head:
+            head.child.check_alive()
+    raise airflow.failure("ended without a verdict")
+
+
+def _stop_jobs(ray_url: str, token: str | None, job_ids: list[str]) -> None:
+    async def stop_all() -> None:
+        async with http_client(ray_url, token) as http:
+            for job_id in reversed(job_ids):
+                await RayJobs(http).stop(job_id)
+
+    try:
+        asyncio.run(stop_all())
+    except OpsError as error:
+        log.warning("Could not make sure that the run's Ray jobs have ended: %s", error)

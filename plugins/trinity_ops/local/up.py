@@ -18,7 +18,8 @@ import httpx
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
-from trinity_ops.local.workspace import airflow_environment, cluster_for
+from trinity_ops.local.ray_nodes import ray_head
+from trinity_ops.local.workspace import airflow_environment, prepare_embedded_ray
 from trinity_ops.processes import LOOPBACK, Child, free_ports, running
 
 log = logging.getLogger(__name__)
@@ -52,12 +53,14 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
             raise OpsError(f"`trinity-ops up` is already running in {home}. Stop it, or pass another --home.") from None
         if port:
             _check_free(port)
-        head = stack.enter_context(cluster_for(plans, logs))
+        logical_gpus = prepare_embedded_ray(plans, nodes=1)
+        log.info("Starting Ray")
+        head = stack.enter_context(ray_head(logs / "ray.log", logical_gpus))
 
         log.info("Starting Airflow")
         port = port or free_ports(1)[0]
         url, password = f"http://{LOOPBACK}:{port}", _password(airflow_home)
-        env = airflow_environment(airflow_home, site, head) | {
+        env = airflow_environment(airflow_home, site, head.url, head.token) | {
             "AIRFLOW__API__HOST": LOOPBACK,
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__API__BASE_URL": url,
@@ -83,7 +86,7 @@ Store:   {site.store}
 
 To trigger a run from another shell:
   . {shlex.quote(str(shell_file))}
-  airflow dags trigger bench_{plans[0].benchmark} --conf '{{"total_steps": 2}}'
+  airflow dags trigger bench_countdown --conf '{{"total_steps": 2}}'
 
 Ctrl-C stops everything."""
         yield Services([head.child, *airflow], welcome)

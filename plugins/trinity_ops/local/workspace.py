@@ -1,68 +1,68 @@
 """What `run` and `up` share: a site on this machine, a Ray cluster that fits, and an Airflow that touches no other."""
 
 import json
-import logging
 import os
 import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from trinity_ops import shipped
-from trinity_ops.config.benchmark import benchmark_names
 from trinity_ops.config.documents import dump_yaml
 from trinity_ops.config.options import Options
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import SITE_VARIABLE, Site, SiteBenchmark
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
-from trinity_ops.local.ray_head import RayHead, count_gpus, ray_head
+from trinity_ops.local.ray_nodes import count_gpus
 from trinity_ops.processes import LOOPBACK
-
-log = logging.getLogger(__name__)
 
 
 def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, options: Options | None = None) -> Site:
     """The user's site file, with this machine in place of their cluster. `options` beat the file's."""
     benchmarks = {}
-    for name in benchmark_names():
+    for name in site.benchmark_names():
         own = site.benchmarks.get(name, SiteBenchmark())
         changes = {"options": (options or Options()).over(own.options)}
         benchmarks[name] = own.model_copy(update=changes if scheduled else changes | {"schedule": None})
     return Site(
-        **site.model_dump(include={"profile", "node_num", "gpu_per_node"}),
+        **site.model_dump(include={"profile", "node_num", "gpu_per_node", "benchmarks_dir"}),
         run_root=str(Path(site.run_root or home / "runs").expanduser().absolute()),
         store=store or site.store or str(home / "store"),
         benchmarks=benchmarks,
     )
 
 
-@contextmanager
-def cluster_for(plans: Sequence[Plan], logs: Path) -> Iterator[RayHead]:
+def prepare_embedded_ray(plans: Sequence[Plan], nodes: int) -> int | None:
+    """Refuse what `nodes` machines like this one cannot run. Returns each one's logical GPUs, or None for real ones."""
     # With no keys, boto3 would ask a cloud metadata address. On EC2, set this to false to use the instance's role.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     os.environ["no_proxy"] = ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy", os.environ.get("NO_PROXY"))]))
-    if any(plan.count("cluster.node_num") > 1 for plan in plans):
-        raise OpsError("The embedded cluster is this one machine, so node_num must be 1.")
-    on_cpu = all(plan.profile == "cpu" for plan in plans)
-    if not count_gpus() and not on_cpu:
+    if any(plan.count("cluster.node_num") > nodes for plan in plans):
+        raise OpsError(f"The cluster here has {nodes} node(s), so node_num cannot be more. See --ray-url and --dlc.")
+    if all(plan.profile == "cpu" for plan in plans):
+        return max(plan.count("cluster.gpu_per_node") for plan in plans)
+    if not count_gpus():
         raise OpsError("This machine has no GPU. Pass --profile cpu for a small run that needs none.")
-    log.info("Starting Ray")
-    with ray_head(logs / "ray.log", max(plan.gpus for plan in plans) if on_cpu else None) as head:
-        yield head
+    return None
 
 
-def airflow_environment(airflow_home: Path, site: Site, head: RayHead) -> dict[str, str | None]:
+def airflow_environment(airflow_home: Path, site: Site, ray_url: str, token: str | None) -> dict[str, str | None]:
     """None unsets a variable. The user's own Airflow settings could name a production database."""
     site_file = airflow_home / "site.yaml"
     write_atomically(site_file, dump_yaml(site.model_dump(mode="json", exclude_unset=True)))
-    connection = {"conn_type": "ray", "host": head.url, "password": head.token}
+    connection = {"conn_type": "ray", "host": ray_url, "password": token}
+    bundles = [
+        {"name": "dags-folder", "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {}},
+        {"name": "benchmarks", "classpath": "trinity_ops.bundle.BenchmarksBundle", "kwargs": {"refresh_interval": 10}},
+    ]
     return dict.fromkeys(name for name in os.environ if name.startswith("AIRFLOW")) | {
         SITE_VARIABLE: str(site_file),
         "AIRFLOW_HOME": str(airflow_home),
         "AIRFLOW_CONN_RAY_DEFAULT": json.dumps(connection),
         "AIRFLOW_CONN_AWS_DEFAULT": json.dumps({"conn_type": "aws"}),  # boto3's usual variables and files
         "AIRFLOW__CORE__DAGS_FOLDER": str(shipped.DAGS),
+        "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
+        "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": str(airflow_home / "bundles"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
     }

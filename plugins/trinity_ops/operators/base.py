@@ -1,5 +1,6 @@
 """What all stage operators share: submitting a `trinity-ops` command as a Ray job, reattaching, waiting, cancelling."""
 
+import logging
 import re
 import secrets
 import shlex
@@ -11,9 +12,12 @@ from typing import Any, ClassVar
 from airflow.sdk import BaseOperator, Context
 
 from trinity_ops.errors import OpsError
-from trinity_ops.hooks.ray import RayHook, RayJobs
+from trinity_ops.hooks.ray import RayHook
+from trinity_ops.ray_jobs import RayJobs
 from trinity_ops.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
+
+log = logging.getLogger(__name__)
 
 CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
 HOUR = 3600
@@ -126,6 +130,7 @@ class RayJobOperator(BaseOperator):
 
         self._job_id = job_id = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.dag_id}-{self.task_id}-{secrets.token_hex(6)}")
         state.set(_JOB, job_id)  # first, so that a worker that dies just after submitting leaves a trail
+        log.debug("Submitting the Ray job %s", job_id, extra={"job_id": job_id})  # `trinity-ops run` listens for this
         placement = hook.run(self.placement)
         hook.run(lambda jobs: jobs.submit(job_id, command(job_id), gpus=self.gpus(), node_selector=placement))
         self.log.info("Submitted the Ray job %s", job_id)

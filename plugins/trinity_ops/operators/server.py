@@ -1,13 +1,18 @@
 """Start a vLLM server, evaluate beside it, and stop it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
+from trinity_ops.config.documents import parse
+from trinity_ops.config.options import Options
+from trinity_ops.config.site import load_site
 from trinity_ops.errors import OpsError
-from trinity_ops.hooks.ray import RayHook, RayJobs
+from trinity_ops.hooks.ray import RayHook
 from trinity_ops.operators.base import HOUR, RayJobOperator, flags, leaving_cause
+from trinity_ops.ray_jobs import RayJobs
 
 
 class VllmServeOperator(RayJobOperator):
@@ -18,13 +23,14 @@ class VllmServeOperator(RayJobOperator):
     :param dtype: the precision to serve in. Default: vLLM's choice, or float32 on `cpu`.
     :param max_model_len: the longest prompt plus reply, in tokens.
     :param tp_size: the GPUs to reserve and spread the model over.
+    :param vllm_arguments: more flags for `vllm serve`.
     """
 
     stage = "serve"
     stays_up = True
     template_fields: Sequence[str] = (
         *RayJobOperator.template_fields,
-        *("model", "profile", "dtype", "max_model_len", "tp_size"),
+        *("model", "profile", "dtype", "max_model_len", "tp_size", "vllm_arguments"),
     )
 
     def __init__(
@@ -35,6 +41,7 @@ class VllmServeOperator(RayJobOperator):
         dtype: str | None = None,
         max_model_len: int | None = None,
         tp_size: int = 1,
+        vllm_arguments: Sequence[str] = (),
         time_limit: float = 7 * HOUR,  # outlasts an evaluation's limit
         **kwargs: Any,
     ) -> None:
@@ -44,10 +51,11 @@ class VllmServeOperator(RayJobOperator):
         self.dtype = dtype
         self.max_model_len = max_model_len
         self.tp_size = tp_size
+        self.vllm_arguments = vllm_arguments
 
     def arguments(self, context: Context) -> list[str]:
         settings = flags(profile=self.profile, dtype=self.dtype, max_model_len=self.max_model_len, tp_size=self.tp_size)
-        return [*settings, "--", self.model]
+        return [*settings, *(f"--vllm-argument={flag}" for flag in self.vllm_arguments), "--", self.model]
 
     def gpus(self) -> int:
         return int(self.tp_size)
@@ -82,7 +90,7 @@ class EvaluateOperator(RayJobOperator):
     :param server: a `VllmServeOperator`'s output, or the `base_url` and `model` of any OpenAI-compatible endpoint.
     :param out: the folder on the cluster for the episodes and scores.
     :param weights: model folders by label, to swap into the server in turn. Default: what it serves.
-    :param options: with a benchmark's name: `profile`, `eval_limit` and `eval_samples`.
+    :param options: with a benchmark's name: options such as `profile` and `eval_limit`.
     """
 
     stage = "evaluate"
@@ -109,11 +117,24 @@ class EvaluateOperator(RayJobOperator):
         self.options = options
 
     def arguments(self, context: Context) -> list[str]:
+        plan = None
+        if "/" not in self.benchmark:
+            plan = load_site().plan(self.benchmark, parse(Options, dict(self.options or {}), "the operator's options"))
+        elif self.options:
+            raise OpsError("A run folder fixes its own settings, so options cannot be given.")
         return [
-            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, **self.options or {}),
+            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out),
+            *flags(plan=plan.model_dump_json() if plan else None),
             *(f"--weights={label}={folder}" for label, folder in (self.weights or {}).items()),
             *("--", self.benchmark),
         ]
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        if "error" in event and "job_id" in self.server:  # "connection error" says little if the server died
+            with suppress(OpsError):
+                if died := RayHook(self.ray_conn_id).run(lambda jobs: jobs.log(self.server["job_id"])).error:
+                    event = event | {"error": f"{died}. Then: {event['error']}"}
+        return super().execute_complete(context, event)
 
     async def placement(self, jobs: RayJobs) -> Mapping[str, str]:
         """Our own server listens on loopback, so go to its node."""

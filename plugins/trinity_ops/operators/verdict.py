@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, TriggerRule
+from airflow.sdk.exceptions import AirflowSkipException
 
 from trinity_ops.config.site import load_site
 from trinity_ops.errors import OpsError
@@ -37,10 +38,11 @@ class VerdictOperator(BaseOperator):
         from trinity_ops.results import verdict  # not while parsing the DAG
         from trinity_ops.results.stored_run import StoredRun
 
-        benchmark, failure = self.benchmark.lower(), self._first_failure(context)
+        site, failure = load_site(), self._first_failure(context)
         with leaving_cause(context):
             try:
-                store = open_store(self.store or load_site().require("store"), self._s3_client)
+                benchmark = site.name_of(self.benchmark)
+                store = open_store(self.store or site.require("store"), self._s3_client)
                 stored = StoredRun(store, benchmark, run_id_of(context, benchmark))
                 summary = verdict.settle(stored, failure)
             except (OpsError, OSError) as error:  # trouble with the store must not hide the first cause
@@ -59,7 +61,12 @@ class VerdictOperator(BaseOperator):
         if not upstream:
             return None
         states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id], task_ids=upstream)[task.run_id]
-        for task_id in upstream:
+        # Tasks before this pipeline's own group count only if they kept it from running.
+        own = [task_id for task_id in upstream if task_id.rpartition(".")[0] == self.task_id.rpartition(".")[0]]
+        if own and all(states.get(task_id) == "skipped" for task_id in own):
+            raise AirflowSkipException("The benchmark was skipped.")
+        blocked = not own or states.get(own[0]) == "upstream_failed"
+        for task_id in upstream if blocked else own:
             if states.get(task_id) == "failed":
                 return task_id, task.xcom_pull(task_ids=task_id, key=CAUSE) or "See its log in Airflow."
         return None

@@ -10,19 +10,20 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from trinity_ops.episode import Episode
 from trinity_ops.results.summary import Summary
 
 REWARD = "critic/score/mean"  # verl's name for the mean reward of a training batch, under any algorithm
 _INK, _LINE = "#7d8590", "#2f81f7"  # legible on both the light and the dark page
 
 
-def render_report(summary: Summary, metrics: Mapping[str, Any]) -> str:
+def render_report(summary: Summary, metrics: Mapping[str, Any], disputed: Mapping[str, list[Episode]]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("trinity_ops.results"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     rewards = {int(step): values[REWARD] for step, values in metrics["trainer"].items() if REWARD in values}
     return templates.get_template("report.html").render(
-        summary=summary, results=summary.results, reward_curve=_curve(rewards, "mean reward")
+        summary=summary, results=summary.results, disputed=disputed, reward_curve=_curve(rewards, "mean reward")
     )
 
 

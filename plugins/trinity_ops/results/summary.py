@@ -22,7 +22,7 @@ class Verdict(BaseModel):
 class Data(BaseModel):
     training: Taskset
     held_out: dict[str, Taskset]
-    held_out_also_in_training: int
+    held_out_also_in_training: dict[str, list[int]]  # rows, by set
 
 
 class Training(BaseModel):

@@ -27,6 +27,7 @@ class Analysis(BaseModel):
     successes: int
     success_rule: str
     errors: int
+    verifier_timeouts: int
     turns: Turns
 
     def text(self) -> str:
@@ -46,13 +47,16 @@ RUN_ANALYSIS = TypeAdapter(dict[str, Analysis])
 def analyze_file(path: Path, success: Success | None = None) -> Analysis:
     rule, episodes = read_episodes(path, success)
     turns: dict[bool | None, Counter[int]] = {True: Counter(), False: Counter(), None: Counter()}
+    timeouts = 0
     for episode in episodes:
+        timeouts += episode.verifier_timed_out
         turns[episode.success][episode.turns] += 1
     return Analysis(
         episodes=turns[True].total() + turns[False].total(),
         successes=turns[True].total(),
         success_rule=rule,
         errors=turns[None].total(),
+        verifier_timeouts=timeouts,
         turns=Turns(success=dict(sorted(turns[True].items())), failure=dict(sorted(turns[False].items()))),
     )
 

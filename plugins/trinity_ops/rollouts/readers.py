@@ -33,7 +33,7 @@ def read_episodes(path: Path, success: Success | None = None) -> tuple[str, Iter
     if "eid" in first:
         metric = next((name for name in _TRINITY_SUCCESS_METRICS if name in (first.get("metrics") or {})), "reward")
         success = success or Success(metric=metric)
-        return str(success), _explaining_damage(path, _trinity_episodes(rows, success))
+        return success.reward_rule, _explaining_damage(path, _trinity_episodes(rows, success))
     raise OpsError(f"{path} is neither our episodes nor Trinity's dump. Its first row has: {', '.join(first)}.")
 
 
@@ -43,15 +43,16 @@ def _trinity_episodes(rows: Iterable[dict[str, Any]], success: Success) -> Itera
     for row in rows:
         eid, metrics, reward = row["eid"], row.get("metrics") or {}, row["reward"]
         key = (eid["batch"], eid["task"], eid["run"])
-        played = row.get("truncate_status") != "prompt_truncated"  # otherwise it has no metrics to judge by
+        played = row.get("truncate_status") != "prompt_truncated"  # otherwise its reply is a placeholder
         steps = max(eid["step"] + 1, episodes[key].turns if key in episodes else 0)
         episodes[key] = Episode(
             taskset="train",
             task=(row.get("info") or {}).get("task_index", {}).get("index", eid["task"]),
             sample=eid["run"],
-            success=played and success.judge(reward, metrics),
+            success=played and success.by_reward(reward, metrics),
             reward=reward,
             turns=metrics.get("env_steps") or (metrics["env_rounds"] + 1 if "env_rounds" in metrics else steps),
+            verifier_timed_out=bool((row.get("info") or {}).get("verifier_timed_out")),
             truncated=bool(row.get("truncate_status")),
         )
     yield from episodes.values()

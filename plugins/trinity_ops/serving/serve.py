@@ -5,7 +5,7 @@ import logging
 import secrets
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -53,6 +53,7 @@ def serving(
     max_model_len: int | None = None,
     tp_size: int = 1,
     port: int | None = None,
+    vllm_arguments: Sequence[str] = (),
 ) -> Iterator[Server]:
     """Yield once a real completion has come back under this server's own name."""
     folder = models.fetch_model(model)
@@ -61,7 +62,14 @@ def serving(
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback only.
     env = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
     command = [
-        *("vllm", "serve", str(folder), "--trust-request-chat-template", "--disable-uvicorn-access-log"),
+        *(
+            "vllm",
+            "serve",
+            str(folder),
+            *vllm_arguments,
+            "--trust-request-chat-template",
+            "--disable-uvicorn-access-log",
+        ),
         *(f"--host={LOOPBACK}", f"--port={port}", f"--served-model-name={name}", f"--tensor-parallel-size={tp_size}"),
         "--allowed-origins=[]",  # by default any web page open on this machine could call it
     ]

@@ -35,15 +35,19 @@ def connected(namespace: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def wait_for_gpus(plan: Plan) -> None:
+def check_shape(plan: Plan) -> None:
     """Started with too few, Trinity's engines wait forever and its trainer raises."""
     nodes, each = plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node")
-    present = sorted((int(node["Resources"].get("GPU", 0)) for node in _alive_nodes()), reverse=True)
+    present = sorted((int(node["Resources"].get("GPU", 0)) for node in alive_nodes()), reverse=True)
     if sum(gpus >= each for gpus in present) < nodes:
         raise OpsError(
             f"The run needs {nodes} node(s) with {each} GPUs each, but the cluster's nodes have {present}. "
             "Set node_num and gpu_per_node to fit, or add the nodes."
         )
+
+
+def wait_for_gpus(plan: Plan) -> None:
+    nodes, each = plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node")
     started, announced = time.monotonic(), False
     while (
         sum(free.get("GPU", 0) >= each for free in ray._private.state.available_resources_per_node().values()) < nodes
@@ -58,11 +62,11 @@ def wait_for_gpus(plan: Plan) -> None:
 
 def describe_hardware(plan: Plan) -> dict[str, Any]:
     kinds: Counter[str] = Counter()
-    for node in _alive_nodes():
+    for node in alive_nodes():
         if plan.profile == "gpu" and (gpus := int(node["Resources"].get("GPU", 0))):
             kinds[node["Labels"].get("ray.io/accelerator-type", "unknown")] += gpus
-    return {"nodes": len(_alive_nodes()), "gpus": dict(kinds)}
+    return {"nodes": len(alive_nodes()), "gpus": dict(kinds)}
 
 
-def _alive_nodes() -> list[dict[str, Any]]:
+def alive_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]

@@ -1,8 +1,10 @@
 """Whether a training run really did its work. Trinity's exit status is 0 either way."""
 
 import math
+from itertools import count
 
 from trinity_ops.config.plan import Plan
+from trinity_ops.config.trinity_config import count_batches, count_steps
 from trinity_ops.errors import OpsError
 from trinity_ops.training.metrics import StepMetrics
 
@@ -10,11 +12,11 @@ from trinity_ops.training.metrics import StepMetrics
 MAX_LOST_SHARE = 0.05
 
 
-def check_training(plan: Plan, steps: int, trainer: StepMetrics, explorer: StepMetrics, episodes: int) -> None:
-    """`episodes` is the number of rollouts that reached the trainer's buffer."""
-    done = sum(step in trainer for step in range(1, steps + 1))
-    if done < steps:
-        raise OpsError(f"Trinity ended after {done} of {steps} steps")
+def check_training(plan: Plan, rows: int, trainer: StepMetrics, explorer: StepMetrics, episodes: int) -> int:
+    """Return the steps trained. `rows` counts the training tasks, and `episodes` the rollouts that were not lost."""
+    steps = next(step for step in count() if step + 1 not in trainer)
+    if not steps or steps < (due := _steps_due(plan, rows, explorer)):
+        raise OpsError(f"Trinity ended after {steps} of {due if steps else count_steps(plan, rows)} steps")
 
     skipped = sum(not math.isfinite(metrics.get("actor/grad_norm", 0)) for metrics in trainer.values())
     if skipped > MAX_LOST_SHARE * steps:
@@ -30,9 +32,20 @@ def check_training(plan: Plan, steps: int, trainer: StepMetrics, explorer: StepM
             "the weight sync did not keep up"
         )
 
-    asked = last * plan.count("buffer.batch_size", 1) * plan.count("algorithm.repeat_times", 1)
+    asked = last * plan.episodes_a_batch
     if asked - episodes > MAX_LOST_SHARE * asked:
         raise OpsError(f"{asked - episodes} of {asked} rollouts failed or timed out")
+    return steps
+
+
+def _steps_due(plan: Plan, rows: int, explorer: StepMetrics) -> int:
+    """Trinity also ends normally when its explorer stops early, so that must have played every batch."""
+    made = int(sum(metrics.get("experience_pipeline/experience_count", 0) for metrics in explorer.values()))
+    if max(explorer, default=0) >= count_batches(plan, rows):
+        filled = made // plan.train_batch_size  # fewer if some rollouts were lost, more if each gave several
+    else:
+        filled = max(made // plan.train_batch_size + 1, count_steps(plan, rows))
+    return min(filled, plan.count("trainer.total_steps", max(filled, 1)))
 
 
 def _version_due(plan: Plan, rollout_step: int) -> int:

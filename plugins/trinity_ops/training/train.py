@@ -17,6 +17,7 @@ from trinity_ops.files import write_atomically
 from trinity_ops.processes import NO_TELEMETRY, Child, running
 from trinity_ops.training import cluster, evidence, provenance
 from trinity_ops.training.metrics import read_metrics
+from trinity_ops.training.nodes import check_nodes
 from trinity_ops.training.result import TrainingResult
 from trinity_ops.training.watch import TrainingWatch
 
@@ -30,8 +31,9 @@ TRACEBACK_SECONDS = 2  # for the rest of a traceback to arrive from another proc
 def train(run: Run) -> TrainingResult:
     folder = run.folder
     namespace = f"{run.path.name}-{secrets.token_hex(3)}"  # an earlier try's actors must not answer for this one's
-    watch = TrainingWatch(run.steps)
     with cluster.connected(namespace):
+        cluster.check_shape(run.plan)
+        check_nodes(run, cluster.alive_nodes())
         cluster.wait_for_gpus(run.plan)
         hardware = provenance.processor() | cluster.describe_hardware(run.plan)
         # Left in place, Trinity would resume its trainer and its explorer from different steps, and end normally.
@@ -39,6 +41,7 @@ def train(run: Run) -> TrainingResult:
         folder.training.mkdir()
         run.write_trinity_config(namespace)
         log.info("Starting Trinity for %d steps. Loading the trainer and the engines takes a few minutes", run.steps)
+        watch = TrainingWatch(run.steps)
         command = ["trinity", "run", "--config", str(folder.trinity_config)]
         with running("Trinity", command, folder.trinity_log, _environment(run)) as trinity:
             _follow(trinity, watch)
@@ -46,21 +49,18 @@ def train(run: Run) -> TrainingResult:
     job = folder.checkpoints / PROJECT / run.plan.benchmark / run.path.name
     trainer, explorer = (read_metrics(job / "log" / f"{role}.log") for role in ("trainer", "explorer"))
     write_atomically(folder.training_metrics, json.dumps({"trainer": trainer, "explorer": explorer}))
-    result = TrainingResult(
-        checkpoint=job / f"global_step_{run.steps}" / "actor",
-        steps=run.steps,
-        episodes=_count_episodes(folder.training_episodes),
-        hardware=hardware,
-        packages=provenance.packages(),
-    )
+    episodes = _count_episodes(folder.training_episodes)
     try:
         if watch.fault:
             raise OpsError(watch.fault)
-        evidence.check_training(run.plan, run.steps, trainer, explorer, result.episodes)
-        open_shards(result.checkpoint)
+        steps = evidence.check_training(run.plan, run.training_tasks.rows, trainer, explorer, episodes)
+        open_shards(checkpoint := job / f"global_step_{steps}" / "actor")
     except OpsError as error:
         cause = f" Cause: {watch.cause()}" if watch.cause() else ""
         raise OpsError(f"{str(error).rstrip('.')}.{cause} (full log: {trinity.log})") from None
+    result = TrainingResult(
+        checkpoint=checkpoint, steps=steps, episodes=episodes, hardware=hardware, packages=provenance.packages()
+    )
     write_atomically(folder.training_result, result.model_dump_json(indent=2))
     return result
 
@@ -79,7 +79,7 @@ def _follow(trinity: Child, watch: TrainingWatch) -> None:
         if line is not None:
             watch.read(line)
         elif watch.fault is None:
-            watch.say_if_quiet()
+            watch.tick()
         elif time.monotonic() > (give_up := min(give_up, time.monotonic() + TRACEBACK_SECONDS)):
             return
 

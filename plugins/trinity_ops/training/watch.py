@@ -19,9 +19,11 @@ _FATAL = re.compile(
 _MILESTONE = re.compile(
     r"\[(?:trainer|explorer)\.py:\d+\] (Trainer is ready|Explorer is ready|Saving checkpoint at step \d+)"
 )
+_EXPLORED_ALL = re.compile(r"\[explorer\.py:\d+\] No more tasks to explore")
 _TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
 
 QUIET_SECONDS = 45
+START_SECONDS = 3600  # an actor that Ray cannot place waits for ever
 
 
 class TrainingWatch:
@@ -29,6 +31,8 @@ class TrainingWatch:
         self.fault: str | None = None
         self._steps = steps
         self._trained = 0
+        self._explored_all = False
+        self._not_ready = {"Trainer", "Explorer"}
         self._since_last_step: deque[str] = deque(maxlen=20_000)
         self._started = self._last_said = time.monotonic()
 
@@ -36,25 +40,35 @@ class TrainingWatch:
         self._since_last_step.append(line)
         if match := _FATAL.search(line):
             # After the last step the two sides shut down in no fixed order, and complain about each other.
-            if self.fault is None and self._trained < self._steps:
+            harmless = self._trained == self._steps or (self._explored_all and "NCCL" in match[1])
+            if self.fault is None and not harmless:
                 self.fault = f"{match[1]}, after {self._trained} of {self._steps} steps"
+        elif _EXPLORED_ALL.search(line):
+            self._explored_all = True
         elif match := _TRAINED.search(line):
             self._trained = int(match[1])
             if self.fault is None:
                 self._since_last_step.clear()
         elif match := _MILESTONE.search(line):
+            self._not_ready.discard(match[1].split()[0])
             self._say(match[1])
         elif (parsed := parse_step(line)) and "time/train_step" in parsed[1]:
             step, metrics = parsed
             reward = metrics.get("critic/score/mean", float("nan"))
-            self._say(f"step {step}/{self._steps}: mean reward {reward:.3f}")
+            self._say(f"step {step}/{max(step, self._steps)}: mean reward {reward:.3f}")
 
     def cause(self) -> str | None:
         return root_cause(self._since_last_step)
 
-    def say_if_quiet(self) -> None:
-        """Longer runs speak less often, so that a night's task log stays short."""
+    def tick(self) -> None:
+        """Call this whenever Trinity has nothing to say."""
         now = time.monotonic()
+        if self._not_ready and now - self._started > START_SECONDS:
+            self.fault = (
+                f"Trinity's {' and '.join(sorted(self._not_ready))} did not start in {START_SECONDS // 60} minutes. "
+                "`ray status` lists any CPUs or GPUs that they are waiting for"
+            )
+        # Longer runs speak less often, so that a night's task log stays short.
         if now - self._last_said > max(QUIET_SECONDS, (now - self._started) / 20):
             self._say(f"{self._trained} of {self._steps} steps done" if self._trained else "Before the first step")
 

@@ -9,8 +9,9 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from trinity_ops.errors import OpsError
-from trinity_ops.hooks.ray import RayHook, RayJobs, RayUnavailable
+from trinity_ops.hooks.ray import RayHook
 from trinity_ops.processes import root_cause
+from trinity_ops.ray_jobs import RayJobs, RayUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class RayJobTrigger(BaseTrigger):
     """
 
     def __init__(self, job_id: str, ray_conn_id: str, stage: str, deadline: float, stays_up: bool = False) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.job_id = job_id
         self.ray_conn_id = ray_conn_id
         self.stage = stage

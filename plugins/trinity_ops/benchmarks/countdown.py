@@ -2,18 +2,24 @@
 
 import json
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
+
+from trinity_ops.verifiers.countdown import whole_number
 
 
 def _task(question: str, numbers: Sequence[int], target: int) -> dict[str, str]:
     return {"question": question, "answer": json.dumps({"numbers": list(numbers), "target": target})}
 
 
-def from_published_row(row: Mapping[str, Any]) -> dict[str, str]:
-    """Word a row of `nums` and `target`."""
-    numbers, target = [int(number) for number in row["nums"]], int(row["target"])
+def as_task(row: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Word a row of `nums` and `target`, unless it is a task already."""
+    if "question" in row or "nums" not in row:
+        return row
+    listed = row["nums"] if isinstance(row["nums"], list) else re.split(r"[\s,;]+", row["nums"].strip("[]() "))
+    numbers, target = [whole_number(number) for number in listed], whole_number(row["target"])
     question = (
         f"Make {target} from the numbers {numbers}. Use each number exactly once, with + - * / and brackets. "
         "Reason inside <think> </think> tags. Then give only the expression inside <answer> </answer> tags, "

@@ -1,24 +1,47 @@
 """Judge a Countdown reply in exact arithmetic. The reply is parsed, never evaluated."""
 
+import json
 import re
 from collections import deque
 from collections.abc import Sequence
 from fractions import Fraction
 
-# Trinity's scale, so that reward curves compare with the published ones.
-RIGHT, WRONG, NO_ANSWER = 1.0, 0.1, 0.0
-
 MAX_EXPRESSION_LENGTH = 200  # also bounds the depth of brackets and the size of numbers
 
 _TOKEN = re.compile(r"[0-9]+|\S")
 _LEADING_ARITHMETIC = re.compile(r"(?:[\d\s+\-*/()]|[.,](?=\d))*")
+# `^` and `%` are included so that an expression which uses them is refused whole, and not cut short there.
+_ARITHMETIC = re.compile(r"(?:[\d +\-*/()^%]|\.(?=\d))+")
+_SIGNS = str.maketrans("\u00d7\u00b7\u00f7\u2212\u2013[]", "**/--()")
+_SPACING = re.compile(r"\\(?:left|right|[()]|[,;! ])|[$`]")
+_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
 
 
-def tagged_answer(reply: str) -> str | None:
-    """The text of the last complete <answer></answer>."""
-    head, closed, _ = reply.rpartition("</answer>")
-    _, opened, answer = head.rpartition("<answer>")
-    return answer if opened and closed else None
+def whole_number(value: object) -> int:
+    if not re.fullmatch(r"-?\d{1,18}(\.0+)?", text := str(value).strip()):
+        raise ValueError(f"{value!r:.40} is not a whole number")
+    return int(text.partition(".")[0])
+
+
+def read_puzzle(answer: str) -> tuple[list[int], int]:
+    """The numbers and the target."""
+    try:
+        puzzle = json.loads(answer)
+        if isinstance(puzzle["numbers"], list):
+            return [whole_number(number) for number in puzzle["numbers"]], whole_number(puzzle["target"])
+    except (json.JSONDecodeError, KeyError, TypeError):
+        pass
+    raise ValueError(f'the answer {answer!r:.60} is not like {{"numbers": [3, 7], "target": 10}}')
+
+
+def expression_in(text: str, marked: bool) -> str:
+    """The arithmetic in a final answer however it is typeset: the first if it was marked, or else the last."""
+    text = _SPACING.sub("", text.translate(_SIGNS))
+    text = re.sub(r"\\times|\\cdot|(?<=[\d)\s])x(?=\s*[\d(])", "*", text).replace(r"\div", "/")
+    for _ in range(8):  # fractions nest, and the innermost goes first
+        text = _FRACTION.sub(r"((\1)/(\2))", text)
+    runs = [run for run in _ARITHMETIC.findall(text) if re.search(r"[\d)]\s*[-+*/]", run.strip("* "))]
+    return str(runs[0 if marked else -1]).strip("* ") if runs else text
 
 
 def leading_answer(reply: str) -> str | None:
@@ -37,12 +60,6 @@ def solves(expression: str, numbers: Sequence[int], target: int) -> bool:
         return _sum(tokens) == target and not tokens
     except (ValueError, ZeroDivisionError):
         return False
-
-
-def score(answer: str | None, numbers: Sequence[int], target: int) -> float:
-    if answer is None:
-        return NO_ANSWER
-    return RIGHT if solves(answer, numbers, target) else WRONG
 
 
 def _is_number(token: str) -> bool:

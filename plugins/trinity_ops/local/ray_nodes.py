@@ -1,10 +1,10 @@
-"""A one-node Ray cluster of our own: on loopback, behind a token, and gone when we are."""
+"""Ray nodes of our own: behind a token, on loopback unless they must meet others, and gone when we are."""
 
 import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,23 +15,38 @@ from trinity_ops.processes import LOOPBACK, Child, free_ports, running
 # Logical CPUs only admit actors: verl reserves three for each trainer rank, and most actors sit idle.
 LOGICAL_CPUS = 16
 OBJECT_STORE_BYTES_ON_CPU = 2**30
+_ON_LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray swaps 127.0.0.1 for a routable address
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "VLLM_HOST_IP": LOOPBACK,
+}
+
+Address = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class RayHead:
     child: Child
     url: str
+    address: Address
     token: str = field(repr=False)
 
-    def takes_jobs(self) -> bool:
-        """The dashboard answers before the node's job agent has registered, and until then a submit would stall."""
+    def count_nodes(self) -> int:
+        """The dashboard answers before its own node has registered, and until then a submit would stall."""
         try:
             reply = httpx.get(
-                f"{self.url}/api/v0/nodes", headers={"Authorization": f"Bearer {self.token}"}, trust_env=False
+                f"{self.url}/api/v0/nodes?limit=10000",
+                headers={"Authorization": f"Bearer {self.token}"},
+                trust_env=False,
             )
         except httpx.TransportError:
-            return False
-        return reply.is_success and bool(reply.json()["data"]["result"]["result"])
+            return 0
+        return (
+            sum(node["state"] == "ALIVE" for node in reply.json()["data"]["result"]["result"])
+            if reply.is_success
+            else 0
+        )
 
 
 def count_gpus() -> int:
@@ -60,33 +75,44 @@ def _private_home(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def ray_head(log: Path, logical_gpus: int | None = None) -> Iterator[RayHead]:
+def ray_head(
+    log: Path, logical_gpus: int | None = None, *, address: Address | None = None, token: str | None = None
+) -> Iterator[RayHead]:
     """Start Ray on this machine's GPUs or, for the cpu profile, on `logical_gpus` that no device stands behind."""
-    gcs, dashboard, client, agent, dashboard_metrics = free_ports(5)
-    token = secrets.token_hex(32)
+    gcs, dashboard, client = free_ports(3)
+    address, token = address or (LOOPBACK, gcs), token or secrets.token_hex(32)
+    role = [
+        *("--head", "--no-monitor", f"--node-ip-address={address[0]}", f"--port={address[1]}"),
+        *(f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"),
+    ]
+    with _ray_node(role, log, logical_gpus, address, token) as child:
+        head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", address, token)
+        child.wait_until(lambda: head.count_nodes() > 0, seconds=120)
+        yield head
+
+
+def ray_worker(log: Path, logical_gpus: int | None, head: Address, token: str) -> AbstractContextManager[Child]:
+    return _ray_node([f"--address={head[0]}:{head[1]}"], log, logical_gpus, head, token)
+
+
+@contextmanager
+def _ray_node(role: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
+    agent, dashboard_metrics = free_ports(2)
     # Not under the project: Ray puts Unix sockets here, and their paths hold at most 107 bytes.
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as scratch:
         env = _private_home(Path(scratch)) | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": token,
-            "RAY_ADDRESS": f"{LOOPBACK}:{gcs}",  # never a cluster of the user's that also runs here
+            "RAY_ADDRESS": f"{head[0]}:{head[1]}",  # never a cluster of the user's that also runs here
             "RAY_TMPDIR": scratch,
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray swaps 127.0.0.1 for a routable address
             "RAY_enable_worker_prestart": "0",  # an idle worker for each logical CPU would fill the memory
             "RAY_prestart_worker_first_driver": "0",
             "DASHBOARD_METRIC_PORT": str(dashboard_metrics),
-            "GLOO_SOCKET_IFNAME": "lo",
-            "NCCL_SOCKET_IFNAME": "lo",
-            "VLLM_HOST_IP": LOOPBACK,
         }
+        if head[0] == LOOPBACK:
+            env |= _ON_LOOPBACK
         command = [
-            *("ray", "start", "--head", "--block", "--disable-usage-stats", "--no-monitor"),
-            f"--node-ip-address={LOOPBACK}",
-            f"--dashboard-host={LOOPBACK}",
-            f"--port={gcs}",
-            f"--dashboard-port={dashboard}",
-            f"--ray-client-server-port={client}",
-            f"--dashboard-agent-listen-port={agent}",
+            *("ray", "start", *role, "--block", "--disable-usage-stats", f"--dashboard-agent-listen-port={agent}"),
             *("--min-worker-port=0", "--max-worker-port=0"),
             f"--num-cpus={max(os.cpu_count() or 0, LOGICAL_CPUS, 4 * (logical_gpus or 0))}",
         ]
@@ -95,6 +121,4 @@ def ray_head(log: Path, logical_gpus: int | None = None) -> Iterator[RayHead]:
             # Device numbers that no machine has, so that CUDA finds nothing even where there is a GPU.
             env["CUDA_VISIBLE_DEVICES"] = ",".join(str(100 + index) for index in range(logical_gpus))
         with running("Ray", command, log, env) as child:
-            head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", token)
-            child.wait_until(head.takes_jobs, seconds=120)
-            yield head
+            yield child

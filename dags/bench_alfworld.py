@@ -1,0 +1,5 @@
+"""The Airflow DAG of one benchmark, from include/configs/alfworld.yaml."""
+
+from trinity_ops.pipeline import benchmark_dag
+
+dag = benchmark_dag("alfworld")

@@ -1,1 +1,0 @@
-"""Countdown: reach a target from some numbers, each used once, with + - * / and brackets."""

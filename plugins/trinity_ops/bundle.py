@@ -1,0 +1,50 @@
+"""An Airflow DAG bundle for the site's own benchmark files."""
+
+from pathlib import Path
+
+from airflow.dag_processing.bundles.base import BaseDagBundle
+
+from trinity_ops import shipped
+from trinity_ops.config.benchmark import benchmark_files, loosely
+from trinity_ops.config.site import load_site
+from trinity_ops.files import write_atomically
+
+_DAG_FILE = '''\
+"""The Airflow DAG of one benchmark file. trinity-ops writes this; edit the YAML instead."""
+
+from trinity_ops.pipeline import benchmark_dag
+
+dag = benchmark_dag({name!r})
+'''
+
+
+class BenchmarksBundle(BaseDagBundle):
+    """Writes one DAG file for each YAML in the site's `benchmarks_dir`.
+
+    Airflow keeps import errors by file, and stops every DAG of a file that has one. So each needs its own.
+    """
+
+    supports_versioning = False
+
+    @property
+    def path(self) -> Path:
+        return self.base_dir / "dags"
+
+    def get_current_version(self) -> None:
+        return None
+
+    def initialize(self) -> None:
+        self.refresh()
+        super().initialize()
+
+    def refresh(self) -> None:
+        folder = load_site().benchmarks_dir
+        have_a_dag = {loosely(file.stem) for file in benchmark_files(shipped.BENCHMARKS)}
+        files = [file for file in (benchmark_files(folder) if folder else ()) if loosely(file.stem) not in have_a_dag]
+        wanted = {self.path / f"{file.name}.py": file.stem for file in files}
+        self.path.mkdir(parents=True, exist_ok=True)
+        for path in set(self.path.glob("*.py")) - wanted.keys():
+            path.unlink(missing_ok=True)
+        for path, name in wanted.items():
+            if not path.exists():
+                write_atomically(path, _DAG_FILE.format(name=name))

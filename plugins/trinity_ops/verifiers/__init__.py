@@ -1,0 +1,1 @@
+"""Judge a reply against a reference answer. Nothing that a model writes is ever executed."""

@@ -1,0 +1,47 @@
+"""`trinity-ops score`: judge replies that were collected elsewhere."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
+from pathlib import Path
+
+from trinity_ops.errors import OpsError
+from trinity_ops.tables import Row, as_text, is_blank, pick, read_rows
+from trinity_ops.verifiers.judge import Judgement, check_reference, judge
+
+_COLUMNS = {"response": ["response_text"], "answer": ["ground_truth"]}
+_ROWS_A_TASK, _TASKS_AT_ONCE = 32, 32
+
+
+def score_file(path: Path, verifier: str, format_name: str | None) -> Iterator[Row]:
+    """The file's rows in order, each with its judgement. A bad row is refused before any is judged."""
+
+    def judge_all(rows: list[tuple[Row, str, str]]) -> list[Row]:
+        return [row | _fields(judge(verifier, format_name, reply, answer)) for row, reply, answer in rows]
+
+    if not sum(1 for _ in _checked_rows(path, verifier)):
+        raise OpsError(f"{path} has no rows.")
+    rows = _checked_rows(path, verifier)
+    chunks = iter(lambda: list(islice(rows, _ROWS_A_TASK)), [])
+    with ThreadPoolExecutor(8) as pool:  # the threads only wait for sympy's processes
+        while some := list(islice(chunks, _TASKS_AT_ONCE)):
+            yield from chain.from_iterable(pool.map(judge_all, some))
+
+
+def _fields(judgement: Judgement) -> Row:
+    return {"correct": judgement.correct, "well_formed": judgement.well_formed, "timed_out": judgement.timed_out}
+
+
+def _checked_rows(path: Path, verifier: str) -> Iterator[tuple[Row, str, str]]:
+    for place, row in read_rows(path, _COLUMNS):
+        try:
+            found = pick(row, _COLUMNS)
+            if "response" not in found or is_blank(found.get("answer")):  # an empty response is a wrong one
+                missing = "answer" if "response" in found else "response"
+                raise OpsError(f"In {path}, {place} has no {missing}. Its columns are: {', '.join(row)}.")
+            if isinstance(found["response"], dict | list):
+                raise ValueError("the response must be one text")
+            check_reference(verifier, answer := as_text(found["answer"]))
+        except ValueError as error:
+            raise OpsError(f"In {path}, {place}: {error}.") from None
+        yield row, as_text(found["response"]), answer
