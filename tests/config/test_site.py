@@ -70,3 +70,9 @@ def test_an_own_file_replaces_a_shipped_one_and_a_broken_one_harms_no_other(site
     assert len(loaded.benchmark_names()) == 6
     with pytest.raises(OpsError, match=r"broken\.yaml is not valid YAML"):
         loaded.benchmark("broken")
+
+
+def test_a_gpu_sites_shape_does_not_reach_a_cpu_run(site):
+    gpu_site = site("node_num: 2\ngpu_per_node: 8")
+    assert gpu_site.plan("gsm8k", Options(profile="gpu")).count("cluster.node_num") == 2
+    assert gpu_site.plan("gsm8k", Options(profile="cpu")).section("cluster") == {"node_num": 1, "gpu_per_node": 2}

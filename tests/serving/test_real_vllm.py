@@ -12,6 +12,10 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from tests.support.command import trinity_ops
+from tests.support.plans import countdown
+from trinity_ops.evaluation.endpoint import Endpoint
+from trinity_ops.evaluation.served_model import ServedModel
+from trinity_ops.evaluation.settings import Sampling
 from trinity_ops.serving.serve import serving
 from trinity_ops.serving.swap import WeightSwapper
 
@@ -76,6 +80,12 @@ def test_a_seed_fixes_the_sample_however_the_prompt_is_chunked(server):
         return httpx.post(f"{server.base_url}/completions", json=request, timeout=120).json()["choices"][0]["text"]
 
     assert sample(1) == sample(1)  # read in two chunks, and then from the prefix cache
+
+
+def test_a_conversation_past_the_servers_context_is_unanswered_and_no_error(server):
+    model = ServedModel(Endpoint(server.base_url, server.name, Sampling.of(countdown(), None)), seed=0)
+    assert model.chat([{"role": "user", "content": TEXT * 100}])[0].response_text == ""
+    assert model.truncated and not model.failure
 
 
 def test_ready_means_this_server_and_no_other(server):

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from trinity_ops.cli.flags import absolute_store, option_flags, options_from, site_flag, site_from, store_flag
+from trinity_ops.config.options import Options
 from trinity_ops.errors import OpsError
 
 home_flag = click.option(
@@ -39,7 +40,7 @@ def run(
     pod, options = Pod.from_environment() if dlc else None, options_from(flags)
     site = local_site(site_from(site_file), home, absolute_store(store), scheduled=False)
     if pod:
-        site.node_num = pod.world_size
+        options = options.over(Options(node_num=pod.world_size))
     click.echo("\n".join(run_once(site.plan(benchmark, options), options, site, home, ray_url, pod)))
 
 

@@ -48,14 +48,20 @@ class Site(Document):
     def plan(self, name: str, options: Options) -> Plan:
         """`options` beat the site's, which beat the benchmark file."""
         benchmark = self.benchmark(name)
-        return make_plan(benchmark, options.over(self.options_for(benchmark.name)))
+        return make_plan(benchmark, self.options_for(benchmark.name, options))
 
     def name_of(self, benchmark: str) -> str:
         return name_of(self._files_for(benchmark)[0])
 
-    def options_for(self, benchmark: str) -> Options:
-        everywhere = Options(profile=self.profile, node_num=self.node_num, gpu_per_node=self.gpu_per_node)
-        return self.benchmarks.get(benchmark, SiteBenchmark()).options.over(everywhere)
+    def options_for(self, benchmark: str, given: Options | None = None) -> Options:
+        options = (given or Options()).over(self.benchmarks.get(benchmark, SiteBenchmark()).options)
+        return options.over(self.defaults_under(options.profile))
+
+    def defaults_under(self, profile: Profile | None) -> Options:
+        """The site's shape is for its own profile. Eight logical GPUs on `cpu` would only exhaust the memory."""
+        if profile and profile != (self.profile or "gpu"):
+            return Options(profile=profile)
+        return Options(profile=self.profile, node_num=self.node_num, gpu_per_node=self.gpu_per_node)
 
     def schedule_for(self, benchmark: Benchmark) -> str | None:
         """None for a benchmark with no model, which could only fail each night."""

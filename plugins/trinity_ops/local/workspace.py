@@ -19,13 +19,14 @@ from trinity_ops.processes import LOOPBACK
 
 def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, options: Options | None = None) -> Site:
     """The user's site file, with this machine in place of their cluster. `options` beat the file's."""
-    benchmarks = {}
+    options, benchmarks = options or Options(), {}
     for name in site.benchmark_names():
         own = site.benchmarks.get(name, SiteBenchmark())
-        changes = {"options": (options or Options()).over(own.options)}
+        changes = {"options": options.over(own.options)}
         benchmarks[name] = own.model_copy(update=changes if scheduled else changes | {"schedule": None})
     return Site(
-        **site.model_dump(include={"profile", "node_num", "gpu_per_node", "benchmarks_dir"}),
+        **options.over(site.defaults_under(options.profile)).given(),  # for benchmark files that are added later
+        benchmarks_dir=site.benchmarks_dir,
         run_root=str(Path(site.run_root or home / "runs").expanduser().absolute()),
         store=store or site.store or str(home / "store"),
         benchmarks=benchmarks,

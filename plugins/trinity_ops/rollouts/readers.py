@@ -39,23 +39,24 @@ def read_episodes(path: Path, success: Success | None = None) -> tuple[str, Iter
 
 def _trinity_episodes(rows: Iterable[dict[str, Any]], success: Success) -> Iterator[Episode]:
     """A step-wise workflow writes a row for each step, each with the final reward. Their texts are not kept."""
-    episodes: dict[tuple[Any, ...], Episode] = {}
+    # Tuples until the end, as a night's half a million Episodes would take several times the memory.
+    episodes: dict[tuple[Any, ...], tuple[Any, ...]] = {}
     for row in rows:
-        eid, metrics, reward = row["eid"], row.get("metrics") or {}, row["reward"]
+        eid, metrics, info = row["eid"], row.get("metrics") or {}, row.get("info") or {}
         key = (eid["batch"], eid["task"], eid["run"])
         played = row.get("truncate_status") != "prompt_truncated"  # otherwise its reply is a placeholder
-        steps = max(eid["step"] + 1, episodes[key].turns if key in episodes else 0)
-        episodes[key] = Episode(
-            taskset="train",
-            task=(row.get("info") or {}).get("task_index", {}).get("index", eid["task"]),
-            sample=eid["run"],
-            success=played and success.by_reward(reward, metrics),
-            reward=reward,
-            turns=metrics.get("env_steps") or (metrics["env_rounds"] + 1 if "env_rounds" in metrics else steps),
-            verifier_timed_out=bool((row.get("info") or {}).get("verifier_timed_out")),
-            truncated=bool(row.get("truncate_status")),
+        steps = max(eid["step"] + 1, episodes[key][0] if key in episodes else 0)
+        episodes[key] = (
+            metrics.get("env_steps") or (metrics["env_rounds"] + 1 if "env_rounds" in metrics else steps),
+            info.get("task_index", {}).get("index", eid["task"]),
+            played and success.by_reward(row["reward"], metrics),
+            row["reward"],
+            bool(row.get("truncate_status")),
+            bool(info.get("verifier_timed_out")),
         )
-    yield from episodes.values()
+    fields = ("turns", "task", "success", "reward", "truncated", "verifier_timed_out")
+    for (_, _, sample), values in episodes.items():
+        yield Episode(taskset="train", sample=sample, **dict(zip(fields, values, strict=True)))
 
 
 def _json_lines(path: Path) -> Iterator[dict[str, Any]]:
