@@ -48,7 +48,9 @@ def _trigger_form() -> Any:
     """Every field may stay empty, which leaves it to the site file and the benchmark."""
     form = {}
     for name, schema in option_schemas().items():
-        schema["type"] = [schema["type"], "null"]
+        # The first type picks the field. Airflow's number field drops the letter, and turns 1e-5 into 15.
+        schema["type"] = [*(["string"] if schema["type"] == "number" else []), schema["type"], "null"]
+        schema["description_md"] = schema.pop("description")
         if "enum" in schema:
             schema["enum"] = [None, *schema["enum"]]
         form[name] = Param(None, **schema)

@@ -37,5 +37,16 @@ def test_intervals_cover_the_truth_when_tasks_differ_in_difficulty():
 
 def test_the_change_is_paired_by_task():
     before, after = [0, 0, 1, 1, 0, 1, 0], [1, 0, 1, 1, 1, 0, 1]
-    found = change(outcomes([[each] for each in before]), outcomes([[each] for each in after])[::-1]).solved
+    found = change(outcomes([[each] for each in before]), outcomes([[each] for each in after])[::-1]).reward
     assert (found.low, found.high) == pytest.approx(stats.ttest_rel(after, before).confidence_interval())
+
+
+def test_a_few_ties_do_not_prove_that_nothing_changed():
+    same = outcomes([[0]] * 4)
+    assert change(same, same).solved.high == pytest.approx(1.96 / 6, abs=1e-3)
+
+
+def test_the_changes_interval_covers_the_truth():
+    random = np.random.default_rng(0)
+    trials = [change(*(outcomes(random.random((30, 1)) < p) for p in (0.1, 0.3))).solved for _ in range(600)]
+    assert 0.93 < np.mean([trial.low <= 0.2 <= trial.high for trial in trials]) < 0.985

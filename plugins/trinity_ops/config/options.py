@@ -10,6 +10,7 @@ from trinity_ops.config.documents import Document
 Profile = Literal["gpu", "cpu"]
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0)]
+Rate = Annotated[float, Field(gt=0, lt=1)]
 
 ALIASES = {"engine_num": "vllm_engine_num", "tp_size": "vllm_tp_size"}
 
@@ -37,11 +38,11 @@ class Options(Document):
     """None means not given: the site file decides, and then the benchmark file."""
 
     profile: Profile | None = Field(
-        None, description="`gpu` (the default) has the published settings; `cpu` is a small run that needs no GPU."
+        None, description="`gpu` has the published settings; `cpu` is a small run. Default: the site file's, or `gpu`."
     )
     total_steps: Count | None = Field(None, description="Training steps.")
-    lr: Positive | None = Field(None, description="The policy's learning rate.")
-    critic_lr: Positive | None = Field(None, description="The critic's learning rate, under PPO.")
+    lr: Rate | None = Field(None, description="The policy's learning rate.")
+    critic_lr: Rate | None = Field(None, description="The critic's learning rate, under PPO.")
     seed: Annotated[int, Field(ge=0, lt=2**31)] | None = Field(
         None, description="Seed of the training rollouts. The held-out tasks do not depend on it."
     )

@@ -11,6 +11,7 @@ from trinity_ops.episode import Episode
 from trinity_ops.evaluation.scores import Change, Estimate, Score
 
 UPPER_QUANTILE = 0.975
+Z = NormalDist().inv_cdf(UPPER_QUANTILE)
 
 
 def score(outcomes: Sequence[Episode]) -> Score:
@@ -30,17 +31,25 @@ def score(outcomes: Sequence[Episode]) -> Score:
 
 def change(before: Sequence[Episode], after: Sequence[Episode]) -> Change:
     old, new = _task_means(before), _task_means(after)
-    solved, reward = (mean([new[task][column] - old[task][column] for task in old]) for column in (0, 1))
-    return Change(solved=solved, reward=reward)
+    solved, reward = ([new[task][column] - old[task][column] for task in old] for column in (0, 1))
+    return Change(solved=share_difference(solved), reward=mean(reward))
+
+
+def share_difference(differences: Sequence[float]) -> Estimate:
+    """Agresti and Min's interval: half a made-up task in each of the four outcomes keeps ties from looking sure."""
+    n = len(differences) + 2
+    centre = sum(differences) / n
+    half = Z * math.sqrt(((sum(each * each for each in differences) + 1) / n - centre**2) / n)
+    value = fmean(differences)
+    return Estimate(value=value, low=max(-1.0, min(value, centre - half)), high=min(1.0, max(value, centre + half)))
 
 
 def share(task_shares: Sequence[float], episodes: int) -> Estimate:
     """Wilson's interval, on the number of independent episodes that would give the spread seen between tasks."""
     p, spread = fmean(task_shares), pvariance(task_shares)
     n = min(episodes, len(task_shares) * p * (1 - p) / spread) if spread else len(task_shares)
-    z = NormalDist().inv_cdf(UPPER_QUANTILE)
-    centre = (p + z * z / (2 * n)) / (1 + z * z / n)
-    half = z * math.sqrt(p * (1 - p) / n + z * z / (4 * n * n)) / (1 + z * z / n)
+    centre = (p + Z * Z / (2 * n)) / (1 + Z * Z / n)
+    half = Z * math.sqrt(p * (1 - p) / n + Z * Z / (4 * n * n)) / (1 + Z * Z / n)
     return Estimate(value=p, low=max(0.0, min(p, centre - half)), high=min(1.0, max(p, centre + half)))
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from trinity_ops import shipped
@@ -35,6 +36,8 @@ def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, op
 
 def prepare_embedded_ray(plans: Sequence[Plan], nodes: int) -> int | None:
     """Refuse what `nodes` machines like this one cannot run. Returns each one's logical GPUs, or None for real ones."""
+    if not find_spec("trinity"):
+        raise OpsError("This needs the `cluster` extra, which `make install` installs. `run` can also take --ray-url.")
     # With no keys, boto3 would ask a cloud metadata address. On EC2, set this to false to use the instance's role.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     os.environ["no_proxy"] = ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy", os.environ.get("NO_PROXY"))]))
