@@ -47,10 +47,10 @@ trinity:
 
 cpu:
   tasks:
-    train: {generator: trinity_ops.benchmarks.easy_maths.products, arguments: {seed: 0}, rows: [0, 8]}
+    train: {generator: trinity_ops.benchmarks.easy_maths.whole_equations, arguments: {seed: 0}, rows: [0, 8]}
     held_out:
-      products: {generator: trinity_ops.benchmarks.easy_maths.products, arguments: {seed: 0}, rows: [8, 32]}
-      fractions: {generator: trinity_ops.benchmarks.easy_maths.fractions, arguments: {seed: 0}, rows: [0, 24]}
+      whole: {generator: trinity_ops.benchmarks.easy_maths.whole_equations, arguments: {seed: 0}, rows: [8, 32]}
+      fractions: {generator: trinity_ops.benchmarks.easy_maths.fraction_equations, arguments: {seed: 0}, rows: [0, 24]}
   trinity:
     algorithm:
       repeat_times: 8

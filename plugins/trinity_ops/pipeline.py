@@ -48,8 +48,9 @@ def _trigger_form() -> Any:
     """Every field may stay empty, which leaves it to the site file and the benchmark."""
     form = {}
     for name, schema in option_schemas().items():
-        # The first type picks the field. Airflow's number field drops the letter, and turns 1e-5 into 15.
-        schema["type"] = [*(["string"] if schema["type"] == "number" else []), schema["type"], "null"]
+        # With no type, a rate gets a plain text field. Airflow's number field drops the letter, and makes 1e-5 15.
+        if (kind := schema.pop("type")) != "number":
+            schema["type"] = [kind, "null"]
         schema["description_md"] = schema.pop("description")
         if "enum" in schema:
             schema["enum"] = [None, *schema["enum"]]

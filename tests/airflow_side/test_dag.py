@@ -45,7 +45,7 @@ def test_neither_installing_nor_unpausing_starts_a_run(dag):
 def test_the_form_has_every_option_and_needs_none(dag):
     assert dag.params.validate() == dict.fromkeys(Options.model_fields)
     assert dag.params.get_param("lr").resolve(1e-5) == 1e-5
-    assert dag.params.get_param("lr").schema["type"][0] == "string"  # so that 1e-5 can be typed
+    assert "type" not in dag.params.get_param("lr").schema  # so that 1e-5 can be typed
     with pytest.raises(ParamValidationError):
         dag.params.get_param("profile").resolve("tpu")
 

@@ -18,14 +18,15 @@ def word_problems(seed: int) -> Iterator[dict[str, str]]:
         yield {"question": story.format(a=a, b=b), "answer": f"{a} {sign} {b} = {result}\n#### {result}"}
 
 
-def products(seed: int) -> Iterator[dict[str, str]]:
+def whole_equations(seed: int) -> Iterator[dict[str, str]]:
+    """Equations rather than sums, since the verifier would accept a sum that is merely repeated."""
     for a, b in _pairs(seed):
-        yield {"question": rf"What is ${a} \times {b}$?", "ground_truth": str(a * b)}
+        yield {"question": f"Solve $x + {b} = {a}$.", "ground_truth": str(a - b)}
 
 
-def fractions(seed: int) -> Iterator[dict[str, str]]:
+def fraction_equations(seed: int) -> Iterator[dict[str, str]]:
     for a, b in _pairs(seed):
-        yield {"question": f"Write {b} divided by {a} as a fraction.", "ground_truth": rf"\frac{{{b}}}{{{a}}}"}
+        yield {"question": f"Solve ${a}x = {b}$.", "ground_truth": rf"\frac{{{b}}}{{{a}}}"}
 
 
 def _pairs(seed: int) -> list[tuple[int, int]]:
