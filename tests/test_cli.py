@@ -1,3 +1,4 @@
+import json
 import shlex
 import subprocess
 import sys
@@ -6,7 +7,11 @@ import pytest
 import yaml
 
 from tests.support.command import ROOT, trinity_ops
-from trinity_ops.config.options import option_schemas
+from tests.support.plans import plan_for
+from trinity_ops.cli.flags import options_from
+from trinity_ops.cli.stages import configure
+from trinity_ops.config.options import TRINITY_KEYS, option_schemas
+from trinity_ops.config.site import Site, load_site
 from trinity_ops.local.ray_nodes import count_gpus
 
 
@@ -64,3 +69,30 @@ def test_the_light_commands_import_nothing_heavy():
 def test_the_reference_table_is_the_options_model():
     table = "\n".join(f"| `{name}` | {schema['description']} |" for name, schema in option_schemas().items())
     assert table in (ROOT / "docs/configuration.md").read_text(), f"docs/configuration.md should hold:\n{table}"
+
+
+def test_every_option_is_a_flag_a_conf_key_and_a_site_setting(tmp_path):
+    options = {"profile": "gpu", "total_steps": 7, "lr": 2e-6, "critic_lr": 3e-5, "seed": 5, "model_path": "a/model"}
+    options |= {
+        "critic_model_path": "a/critic",
+        "taskset_path": "a/tasks",
+        "eval_taskset_path": "a/test",
+        "node_num": 3,
+    }
+    options |= {"gpu_per_node": 4, "vllm_tp_size": 2, "explorer_trainer_ratio": 1.0, "engine_type": "sglang"}
+    options |= {"trainer_strategy": "fsdp", "sync_interval": 3, "sync_offset": 1, "sync_style": "explorer_driven"}
+    options |= {"eval_limit": 9, "eval_samples": 2, "overrides": {"algorithm.repeat_times": 8}}
+    assert option_schemas().keys() - options.keys() == {"vllm_engine_num"}  # which excludes the ratio
+
+    flags = [f"--{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in options.items()]
+    given = configure.make_context("configure", ["countdown", *flags]).params
+    (tmp_path / "site.yaml").write_text(json.dumps({"benchmarks": {"countdown": {"options": options}}}))
+    plans = [
+        Site().plan("countdown", options_from({name: given[name] for name in option_schemas()})),
+        plan_for("countdown", **options),
+        plan_for("countdown", load_site(tmp_path / "site.yaml")),
+    ]
+    assert plans[0] == plans[1] == plans[2]
+    assert all(plans[0].trinity[key] == options[name] for name in options for key in TRINITY_KEYS.get(name, ()))
+    assert plans[0].trinity["explorer.rollout_model.engine_num"] == 4
+    assert (plans[0].tasks.train.path, plans[0].evaluation.limit, plans[0].evaluation.samples) == ("a/tasks", 9, 2)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -81,22 +82,23 @@ def ray_head(
     """Start Ray on this machine's GPUs or, for the cpu profile, on `logical_gpus` that no device stands behind."""
     gcs, dashboard, client = free_ports(3)
     address, token = address or (LOOPBACK, gcs), token or secrets.token_hex(32)
-    role = [
-        *("--head", "--no-monitor", f"--node-ip-address={address[0]}", f"--port={address[1]}"),
+    start = [
+        *("ray", "start", "--head", "--no-monitor", f"--node-ip-address={address[0]}", f"--port={address[1]}"),
         *(f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"),
     ]
-    with _ray_node(role, log, logical_gpus, address, token) as child:
+    with _ray_node(start, log, logical_gpus, address, token) as child:
         head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", address, token)
         child.wait_until(lambda: head.count_nodes() > 0, seconds=120)
         yield head
 
 
 def ray_worker(log: Path, logical_gpus: int | None, head: Address, token: str) -> AbstractContextManager[Child]:
-    return _ray_node([f"--address={head[0]}:{head[1]}"], log, logical_gpus, head, token)
+    ray = [sys.executable, "-P", "-m", "trinity_ops.local.loopback_worker"] if head[0] == LOOPBACK else ["ray"]
+    return _ray_node([*ray, "start", f"--address={head[0]}:{head[1]}"], log, logical_gpus, head, token)
 
 
 @contextmanager
-def _ray_node(role: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
+def _ray_node(start: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
     agent, dashboard_metrics = free_ports(2)
     # Not under the project: Ray puts Unix sockets here, and their paths hold at most 107 bytes.
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as scratch:
@@ -112,7 +114,7 @@ def _ray_node(role: list[str], log: Path, logical_gpus: int | None, head: Addres
         if head[0] == LOOPBACK:
             env |= _ON_LOOPBACK
         command = [
-            *("ray", "start", *role, "--block", "--disable-usage-stats", f"--dashboard-agent-listen-port={agent}"),
+            *(*start, "--block", "--disable-usage-stats", f"--dashboard-agent-listen-port={agent}"),
             *("--min-worker-port=0", "--max-worker-port=0"),
             f"--num-cpus={max(os.cpu_count() or 0, LOGICAL_CPUS, 4 * (logical_gpus or 0))}",
         ]
