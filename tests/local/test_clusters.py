@@ -84,7 +84,7 @@ def test_a_users_benchmark_runs_with_each_job_in_its_place(head, run_on, tmp_pat
         "merge": 0,
         "serve": 1,
     }
-    holding_gpus = [a for a in actors if a["class_name"] in ("WorkerDict", "vLLMRolloutModel")]
+    holding_gpus = [a for a in actors if a["class_name"].endswith(("WorkerDict", "vLLMRolloutModel"))]
     assert [actor["node_id"] for actor in holding_gpus] == [on_worker, on_worker]
     (summary,) = tmp_path.glob("home/store/spelling/*/summary.json")
     assert json.loads(summary.read_text())["results"]["analysis"]["trained"]["turns"]["failure"] == {"2": 4}
