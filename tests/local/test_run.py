@@ -25,6 +25,14 @@ def test_ctrl_c_leaves_nothing_running(tmp_path, tiny_model):
     command.assert_it_kept_to_itself()
 
 
+@pytest.mark.slow
+def test_rollouts_that_all_raise_fail_training_at_once(tmp_path, tiny_model):
+    reward = "--overrides=buffer.explorer_input.taskset.default_reward_fn_type=tests.support.faults.RewardThatRaises"
+    with watched(*CPU_RUN, f"--model-path={tiny_model}", reward, folder=tmp_path) as command:
+        assert command.process.wait(400) == 1  # Trinity alone would take 1,200 s
+    assert "Every rollout of step 1 failed. Cause: LookupError: the judge is away" in command.output.splitlines()[-1]
+
+
 def finished(tmp_path, *flags, benchmark="countdown"):
     with watched("run", benchmark, "--profile=cpu", *flags, folder=tmp_path) as command:
         assert command.process.wait(1800) == 0, command.output

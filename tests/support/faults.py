@@ -2,6 +2,8 @@
 
 from trinity.algorithm.policy_loss_fn.ppo_policy_loss import PPOPolicyLossFn
 
+from trinity_ops.benchmarks.rewards import CountdownReward
+
 
 class LossThatRaisesOnItsSecondCall(PPOPolicyLossFn):
     calls = 0
@@ -14,3 +16,8 @@ class LossThatRaisesOnItsSecondCall(PPOPolicyLossFn):
         return super().__call__(
             logprob=logprob, old_logprob=old_logprob, action_mask=action_mask, advantages=advantages, **kwargs
         )
+
+
+class RewardThatRaises(CountdownReward):
+    def __call__(self, **_):
+        raise LookupError("the judge is away")

@@ -51,7 +51,7 @@ def _steps_due(plan: Plan, rows: int, explorer: StepMetrics) -> int:
 def _version_due(plan: Plan, rollout_step: int) -> int:
     """The oldest weights that the rollouts of a step may come from."""
     interval = plan.count("synchronizer.sync_interval", 1)
-    behind = max(0, rollout_step - 1 - plan.trinity.get("synchronizer.sync_offset", 0))
+    behind = max(0, rollout_step - 1 - int(plan.trinity.get("synchronizer.sync_offset") or 0))
     syncs = behind // plan.count("synchronizer.explorer_sync_interval", interval)
     if plan.trinity.get("synchronizer.sync_style", "fixed") == "fixed":
         return int(syncs * plan.count("synchronizer.trainer_sync_interval", interval))

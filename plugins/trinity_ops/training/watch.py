@@ -20,6 +20,7 @@ _MILESTONE = re.compile(
     r"\[(?:trainer|explorer)\.py:\d+\] (Trainer is ready|Explorer is ready|Saving checkpoint at step \d+)"
 )
 _EXPLORED_ALL = re.compile(r"\[explorer\.py:\d+\] No more tasks to explore")
+_ROLLOUT_FAILED = re.compile(r"ERROR [-\d: ]+\[(?:scheduler|workflow_runner)\.py:\d+\]")
 _TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
 
 QUIET_SECONDS = 45
@@ -31,7 +32,8 @@ class TrainingWatch:
         self.fault: str | None = None
         self._steps = steps
         self._trained = 0
-        self._explored_all = False
+        self._explored_all = self._a_rollout_failed = False
+        self._empty_step: int | None = None
         self._not_ready = {"Trainer", "Explorer"}
         self._since_last_step: deque[str] = deque(maxlen=20_000)
         self._started = self._last_said = time.monotonic()
@@ -43,6 +45,8 @@ class TrainingWatch:
             harmless = self._trained == self._steps or (self._explored_all and "NCCL" in match[1])
             if self.fault is None and not harmless:
                 self.fault = f"{match[1]}, after {self._trained} of {self._steps} steps"
+        elif _ROLLOUT_FAILED.search(line):
+            self._a_rollout_failed = True
         elif _EXPLORED_ALL.search(line):
             self._explored_all = True
         elif match := _TRAINED.search(line):
@@ -52,10 +56,16 @@ class TrainingWatch:
         elif match := _MILESTONE.search(line):
             self._not_ready.discard(match[1].split()[0])
             self._say(match[1])
-        elif (parsed := parse_step(line)) and "time/train_step" in parsed[1]:
-            step, metrics = parsed
+        elif parsed := parse_step(line):
+            self._read_metrics(*parsed)
+
+    def _read_metrics(self, step: int, metrics: dict[str, float]) -> None:
+        if "time/train_step" in metrics:
             reward = metrics.get("critic/score/mean", float("nan"))
             self._say(f"step {step}/{max(step, self._steps)}: mean reward {reward:.3f}")
+        elif (made := metrics.get("experience_pipeline/experience_count")) is not None:
+            filtered_out = metrics.get("experience_pipeline/filtered_count")
+            self._empty_step = None if made or filtered_out else step
 
     def cause(self) -> str | None:
         return root_cause(self._since_last_step)
@@ -63,6 +73,9 @@ class TrainingWatch:
     def tick(self) -> None:
         """Call this whenever Trinity has nothing to say."""
         now = time.monotonic()
+        # Here, as the two facts come from different processes in either order. Trinity would wait out sync_timeout.
+        if self._empty_step and self._a_rollout_failed and self._trained != self._steps:
+            self.fault = f"Every rollout of step {self._empty_step} failed"
         if self._not_ready and now - self._started > START_SECONDS:
             self.fault = (
                 f"Trinity's {' and '.join(sorted(self._not_ready))} did not start in {START_SECONDS // 60} minutes. "
