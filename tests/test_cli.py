@@ -41,7 +41,14 @@ def test_a_bench_py_command_line_carries_over(tmp_path):
         ("train .", "not a configured run"),
         ("merge nowhere out", "no checkpoint folder"),
         ("serve /nowhere", "no model folder"),
-        ("analyze nowhere.jsonl", "No such file"),
+        ("analyze nowhere.jsonl", "no file or folder"),
+        ("analyse x", "Did you mean 'analyze'"),
+        ("runs", "no store at"),
+        ("prune", "No retention is set"),
+        ("run countdown --checkpoint . --lr 1e-5", "lr is for training"),
+        ("run countdown --checkpoint . --steps first", "steps"),
+        ("run lm_eval_gsm8k", "Give it a --checkpoint"),
+        ("run countdown gsm8k", "for scoring a --checkpoint"),
         ("evaluate countdown --base-url u --model m --out o --weights ../x=y", "LABEL=MODEL"),
     ],
 )
@@ -59,9 +66,7 @@ def test_without_a_gpu_the_flag_is_named_at_once(tmp_path, arguments):
 
 
 def test_the_light_commands_import_nothing_heavy():
-    modules = (
-        "trinity_ops.cli, trinity_ops.checkpoints.merge, trinity_ops.rollouts.analysis, trinity_ops.results.verdict"
-    )
+    modules = "trinity_ops.cli.history, trinity_ops.checkpoints.merge, trinity_ops.rollouts.analyze"
     loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
     assert not {"torch", "ray", "trinity", "airflow", "scipy", "matplotlib", "datasets"}.intersection(loaded.split())
 

@@ -6,6 +6,7 @@ from airflow.dag_processing.bundles.base import BaseDagBundle
 
 from trinity_ops import shipped
 from trinity_ops.config.benchmark import benchmark_files, loosely
+from trinity_ops.config.outside import is_outside
 from trinity_ops.config.site import load_site
 from trinity_ops.files import write_atomically
 
@@ -40,7 +41,11 @@ class BenchmarksBundle(BaseDagBundle):
     def refresh(self) -> None:
         folder = load_site().benchmarks_dir
         have_a_dag = {loosely(file.stem) for file in benchmark_files(shipped.BENCHMARKS)}
-        files = [file for file in (benchmark_files(folder) if folder else ()) if loosely(file.stem) not in have_a_dag]
+        files = [
+            file
+            for file in (benchmark_files(folder) if folder else ())
+            if loosely(file.stem) not in have_a_dag and not is_outside(file)
+        ]
         wanted = {self.path / f"{file.name}.py": file.stem for file in files}
         self.path.mkdir(parents=True, exist_ok=True)
         for path in set(self.path.glob("*.py")) - wanted.keys():

@@ -2,22 +2,43 @@
 
 from typing import Any
 
-from pydantic import BaseModel, Field
+import msgspec
+
+Message = dict[str, Any]
 
 
-class Episode(BaseModel):
+class Episode(msgspec.Struct, kw_only=True):
+    """Not a pydantic model, as a night has half a million of them."""
+
     taskset: str
-    task: int  # its row in the taskset
+    task: int | str  # its row in the taskset, or whatever else a dump knows its problem by
     sample: int = 0
-    # None only with `error`: an episode that could not be played is not a wrong answer.
+    step: int | None = None  # of training
+    group: int | str | None = None  # shared by the episodes of a step that compete. Default: those of one task
+    # None with `error`, as an episode that could not be played is not a wrong answer, and where a dump does not tell.
     success: bool | None = None
     reward: float | None = None
     error: str | None = None
     turns: int = 0
-    truncated: bool = False  # a prompt or a reply ran into its length limit
+    response_tokens: int | None = None
+    truncated: bool | None = None  # a prompt or a reply ran into its length limit
     well_formed: bool | None = None  # kept to the benchmark's format, which success does not ask for
     disputed: bool = False  # the training reward and the verifier disagree about success
     verifier_timed_out: bool = False
-    metrics: dict[str, float] = Field(default_factory=dict)
-    messages: list[dict[str, Any]] = Field(default_factory=list)
+    metrics: dict[str, float] = {}
+    messages: list[Message] = []
     weights: str | None = None  # the digest of the weights that played it, where known
+
+    def response(self) -> str:
+        return "\n".join([text_of(message) for message in self.messages if message.get("role") == "assistant"])
+
+    def line(self) -> bytes:
+        return msgspec.json.encode(self) + b"\n"
+
+
+def text_of(message: Message) -> str:
+    """A message's content may be a list of parts, some of them images."""
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(part["text"] if isinstance(part, dict) and "text" in part else "[image]" for part in content)
+    return content if isinstance(content, str) else ""

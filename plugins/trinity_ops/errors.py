@@ -1,4 +1,4 @@
-"""The one kind of error that users see without a traceback."""
+"""The errors that users see without a traceback."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,15 @@ from difflib import get_close_matches
 
 class OpsError(Exception):
     """A failure whose message names the cause and, where there is one, the fix."""
+
+
+class Transient(OpsError):
+    """A failure that another try may not meet. Airflow retries only these."""
+
+
+def printable(line: str) -> str:
+    """A model's text could otherwise send a terminal its control codes."""
+    return "".join(letter if letter.isprintable() else " " for letter in line).rstrip()
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,16 +1,40 @@
 """Writing files so that a crash leaves no half of one, and identifying them by content."""
 
+import fcntl
+import glob
 import hashlib
 import json
 import secrets
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+_IN_USE = "in-use"
 
 
 def partial_path(path: Path) -> Path:
     """A hidden sibling to build `path` in, on the same file system so that renaming it is atomic."""
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+@contextmanager
+def folder_in_making(path: Path) -> Iterator[Path]:
+    """A hidden folder to fill and rename to `path`. It is removed otherwise, as is any that a killed process left."""
+    for left in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
+        with suppress(OSError), (left / _IN_USE).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(left)
+    (partial := partial_path(path)).mkdir(parents=True)
+    try:
+        with (partial / _IN_USE).open("w") as lock:
+            with suppress(OSError):  # storage without locks only keeps its leftovers
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            (made := partial / "unfinished").mkdir()
+            yield made
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_atomically(path: Path, text: str) -> None:

@@ -4,7 +4,16 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-AnswerKind = Literal["result", "error", "progress", "job"]
+AnswerKind = Literal["result", "error", "transient", "progress", "job"]
+
+# Says who sent a job, and with which version. Its name and its keys must never change.
+SENDER_VARIABLE = "TRINITY_OPS_SENDER"
+
+
+def own_version() -> str:
+    from importlib.metadata import version
+
+    return version("trinity-ops")
 
 
 def answer_line(job_id: str, kind: AnswerKind, value: Any) -> str:
@@ -25,6 +34,7 @@ class JobLog:
     lines: list[str] = field(default_factory=list)  # for people
     result: dict[str, Any] | None = None
     error: str | None = None
+    transient: bool = False  # whether another try could get past the error
 
     @classmethod
     def parse(cls, job_id: str, text: str) -> Self:
@@ -32,7 +42,9 @@ class JobLog:
         log = cls()
         for line in text.split("\n")[:-1]:
             if answer := read_answer(job_id, line):
-                log.result, log.error = answer.get("result", log.result), answer.get("error", log.error)
+                log.result = answer.get("result", log.result)
+                log.error = answer.get("error") or answer.get("transient") or log.error
+                log.transient |= "transient" in answer
             elif line.strip() and not (line.startswith("Running entrypoint for job") or "job_manager.py:" in line):
                 log.lines.append(line)
         return log

@@ -15,45 +15,48 @@ log = logging.getLogger(__name__)
 
 HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+INDEX_FILE = "model.safetensors.index.json"
 
 _READ_BYTES = 4 * 2**20
 
 
-def fetch_model(name: str) -> Path:
-    """The local folder of a model given by folder or hub name."""
-    folder = Path(name).expanduser().absolute()
+def fetch_model(name: str, *, weights: bool = True) -> Path:
+    """The local folder of a model given by folder or hub name. Without `weights`, only its small files are needed."""
+    folder, wanted = Path(name).expanduser().absolute(), ["*.safetensors"] if weights else []
     if not folder.is_dir():
         if not HUB_NAME.fullmatch(name):
             raise OpsError(f"There is no model folder {name!r}. Give a folder on the cluster, or a hub name.")
-        folder = _download(name)
-    for needed in (("config.json",), ("*.safetensors",), TOKENIZER_FILES):
+        folder = _download(name, [*wanted, "*.json", "*.txt", "*.model", "*.jinja"])
+    for needed in filter(None, (("config.json",), wanted, TOKENIZER_FILES)):
         if not any(any(folder.glob(pattern)) for pattern in needed):
             raise OpsError(f"The model {name!r} has no {' or '.join(needed)}.")
     return folder
 
 
-def _download(name: str) -> Path:
+def _download(name: str, wanted: list[str]) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     log.info("Fetching %s, unless it is cached", name)
     disable_progress_bars()
     try:
-        wanted = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
         return Path(snapshot_download(name, allow_patterns=wanted, ignore_patterns=["*/*"]))
     except Exception as error:  # the hub client raises its own, its HTTP library's and the OS's
         raise OpsError(
             f"The model {name!r} is not a folder, and the hub did not provide it ({str(error).splitlines()[0]}). "
-            "Check the name, set HF_TOKEN on the cluster if it is private, or give a folder as model_path."
+            "Check the name, set HF_TOKEN on the cluster if it is private, or give a folder."
         ) from error
 
 
-def model_config(folder: Path) -> dict[str, Any]:
-    path = folder / "config.json"
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
-        raise OpsError(f"Cannot read the model's config {path}: {error}") from error
+        raise OpsError(f"Cannot read {path}: {error}") from error
+
+
+def model_config(folder: Path) -> dict[str, Any]:
+    return read_settings(folder / "config.json")
 
 
 def chat_template(folder: Path) -> str | None:
@@ -61,23 +64,26 @@ def chat_template(folder: Path) -> str | None:
     if (separate := folder / "chat_template.jinja").exists():
         return separate.read_text(encoding="utf-8")
     settings = folder / "tokenizer_config.json"
-    template = json.loads(settings.read_bytes()).get("chat_template") if settings.exists() else None
+    template = read_settings(settings).get("chat_template") if settings.exists() else None
     if isinstance(template, list):
         template = next((entry["template"] for entry in template if entry["name"] == "default"), None)
     return template or None
 
 
-class _Stored(NamedTuple):
+class StoredTensor(NamedTuple):
     file: Path
     start: int
     size: int
-    kind: str
+    code: str  # safetensors' name for its type
+    shape: tuple[int, ...]
 
 
-def weights_digest(folder: Path) -> str:
-    """SHA-256 over the tensors' names, types, shapes and bytes, however they are ordered or split into files."""
-    tensors: dict[str, _Stored] = {}
-    for path in sorted(folder.glob("*.safetensors")):
+def stored_tensors(folder: Path) -> dict[str, StoredTensor]:
+    """Where there is an index, only the files that it names, as vLLM and transformers have it."""
+    files, tensors = sorted(folder.glob("*.safetensors")), {}
+    if (folder / INDEX_FILE).exists():
+        files = [folder / name for name in sorted(set(read_settings(folder / INDEX_FILE)["weight_map"].values()))]
+    for path in files:
         try:
             with path.open("rb") as file:
                 length = int.from_bytes(file.read(8), "little")
@@ -87,15 +93,21 @@ def weights_digest(folder: Path) -> str:
         header.pop("__metadata__", None)
         for name, entry in header.items():
             start, end = entry["data_offsets"]
-            tensors[name] = _Stored(path, 8 + length + start, end - start, f"{entry['dtype']}{entry['shape']}")
+            tensors[name] = StoredTensor(path, 8 + length + start, end - start, entry["dtype"], tuple(entry["shape"]))
     if not tensors:
         raise OpsError(f"{folder} holds no safetensors weights.")
+    return tensors
+
+
+def weights_digest(folder: Path) -> str:
+    """SHA-256 over the tensors' names, types, shapes and bytes, however they are ordered or split into files."""
+    tensors = stored_tensors(folder)
     with ThreadPoolExecutor(4) as pool:
         return json_digest(dict(zip(tensors, pool.map(_tensor_digest, tensors.values()), strict=True)))
 
 
-def _tensor_digest(tensor: _Stored) -> str:
-    digest = hashlib.sha256(tensor.kind.encode())
+def _tensor_digest(tensor: StoredTensor) -> str:
+    digest = hashlib.sha256(f"{tensor.code}{list(tensor.shape)}".encode())
     with tensor.file.open("rb") as file:
         file.seek(tensor.start)
         for done in range(0, tensor.size, _READ_BYTES):

@@ -1,16 +1,19 @@
-"""The stages wired together as a benchmark's DAG, or as a task group."""
+"""The stages wired together: as the shipped DAGs, or as a task group."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, CronTriggerTimetable, Param, TaskGroup
+from airflow.sdk import DAG, Context, CronTriggerTimetable, Param, TaskGroup
 
 from trinity_ops import operators
-from trinity_ops.config.options import option_schemas
+from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointOptions
+from trinity_ops.config.documents import Document
+from trinity_ops.config.options import Options, RolloutOptions, option_schemas
 from trinity_ops.config.plan import check_benchmark
 from trinity_ops.config.site import Site, load_site
-from trinity_ops.evaluation.scores import BASE, TRAINED
+from trinity_ops.operators.stages import AnalyzeConfOperator
+from trinity_ops.run_folder import BASE, CHECKPOINT_RUNS, ROLLOUT_RUNS, TRAINED
 
 
 def benchmark_dag(name: str) -> DAG:
@@ -18,20 +21,35 @@ def benchmark_dag(name: str) -> DAG:
     site = load_site()
     benchmark = site.benchmark(name)
     check_benchmark(benchmark)
-    cron = site.schedule_for(benchmark)
-    # By default Airflow would run a tick that passed hours ago as soon as the DAG is unpaused.
-    schedule = CronTriggerTimetable(cron, timezone="UTC", run_immediately=timedelta(minutes=5)) if cron else None
-    with DAG(
-        dag_id=f"bench_{benchmark.name}",
-        description=benchmark.description,
-        schedule=schedule,
-        catchup=False,
-        is_paused_upon_creation=True,
-        max_active_runs=1,
-        params=_trigger_form(),
-        tags={"trinity-ops"},
+    settings = {"max_active_runs": 1, "params": _trigger_form(Options)}
+    with _dag(f"bench_{benchmark.name}", benchmark.description, site.schedule_for(benchmark), **settings) as dag:
+        _add_training(benchmark.name, site, use_conf=True)
+    return dag
+
+
+def checkpoint_dag() -> DAG:
+    site, form = load_site(), _trigger_form(CheckpointOptions) | _trigger_form(Options, SHARED_OPTIONS)
+    with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", params=form) as dag:
+        run: Any = operators.PrepareCheckpointOperator(task_id="prepare", use_conf=True, **_on_cluster(site)).output
+        _add_evaluation(CHECKPOINT_RUNS, site, run, model=run["model"], port=run["port"])
+    return dag
+
+
+def rollouts_dag() -> DAG:
+    site = load_site()
+    with _dag(
+        ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", params=_trigger_form(RolloutOptions)
     ) as dag:
-        _add_stages(benchmark.name, site, use_conf=True)
+        AnalyzeConfOperator(task_id="analyze", path="", publish=True, **_on_cluster(site)) >> _verdict(
+            ROLLOUT_RUNS, site
+        )
+    return dag
+
+
+def digest_dag(notifiers: Sequence[Callable[[Context], None]] = ()) -> DAG:
+    site = load_site()
+    with _dag("nightly_digest", "One line for each scheduled benchmark.", site.digest.schedule) as dag:
+        operators.DigestOperator(task_id="digest", notifiers=notifiers, **_retrying(site))
     return dag
 
 
@@ -40,30 +58,54 @@ def benchmark_tasks(name: str, *, group_id: str | None = None, options: Mapping[
     site = load_site()
     benchmark = site.name_of(name)
     with TaskGroup(group_id or benchmark) as group:
-        _add_stages(benchmark, site, options=options)
+        _add_training(benchmark, site, options=options)
     return group
 
 
-def _trigger_form() -> Any:
-    """Every field may stay empty, which leaves it to the site file and the benchmark."""
+def _dag(dag_id: str, description: str, cron: str | None = None, **settings: Any) -> DAG:
+    # By default Airflow would run a tick that passed hours ago as soon as the DAG is unpaused.
+    schedule = CronTriggerTimetable(cron, timezone="UTC", run_immediately=timedelta(minutes=5)) if cron else None
+    return DAG(
+        dag_id=dag_id,
+        description=description,
+        schedule=schedule,
+        catchup=False,
+        is_paused_upon_creation=dag_id not in (CHECKPOINT_RUNS, ROLLOUT_RUNS),  # those run only when asked to
+        tags={"trinity-ops"},
+        **settings,
+    )
+
+
+def _trigger_form(model: type[Document], only: Collection[str] | None = None) -> dict[str, Param]:
+    """Every field may stay empty here. The first task checks them, with the same messages as the flags get."""
     form = {}
-    for name, schema in option_schemas().items():
-        # With no type, a rate gets a plain text field. Airflow's number field drops the letter, and makes 1e-5 15.
-        if (kind := schema.pop("type")) != "number":
-            schema["type"] = [kind, "null"]
-        schema["description_md"] = schema.pop("description")
-        if "enum" in schema:
-            schema["enum"] = [None, *schema["enum"]]
-        form[name] = Param(None, **schema)
+    for name, schema in option_schemas(model).items():
+        described = {"description_md": schema.pop("description")}
+        if schema["type"] in ("number", "array") or "const" in schema:
+            # With no type, it gets a plain text field. Airflow's number field drops the letter, and makes 1e-5 15.
+            schema = {}
+        else:
+            schema["type"] = [schema["type"], "null"]
+            schema |= {"enum": [None, *schema["enum"]]} if "enum" in schema else {}
+        if only is None or name in only:
+            form[name] = Param(None, **schema | described)
     return form
 
 
-def _add_stages(benchmark: str, site: Site, **settings: Any) -> None:
-    cluster: dict[str, Any] = {"ray_conn_id": site.ray_conn_id, "node_selector": site.node_selector}
-    # Outputs stand in for values that exist only once the task has run, hence Any.
-    run: Any = operators.TrinityConfigOperator(task_id="configure", benchmark=benchmark, **settings, **cluster).output
-    job = cluster | {"run_dir": run["run_dir"]}
+def _retrying(site: Site) -> dict[str, Any]:
+    return {"retries": site.retries, "retry_delay": timedelta(seconds=site.retry_delay_seconds)}
 
+
+def _on_cluster(site: Site) -> dict[str, Any]:
+    return {"ray_conn_id": site.ray_conn_id, "node_selector": site.node_selector, **_retrying(site)}
+
+
+def _add_training(benchmark: str, site: Site, **settings: Any) -> None:
+    # Outputs stand in for values that exist only once the task has run, hence Any.
+    run: Any = operators.TrinityConfigOperator(
+        task_id="configure", benchmark=benchmark, **settings, **_on_cluster(site)
+    ).output
+    job = _on_cluster(site) | {"run_dir": run["run_dir"]}
     trained: Any = operators.TrinityTrainOperator(
         task_id="train", time_limit=run["training_time_limit"], pool=site.training_pool, **job
     ).output
@@ -76,30 +118,38 @@ def _add_stages(benchmark: str, site: Site, **settings: Any) -> None:
         **job,
     ).output
     # A swap keeps the first model's config and tokenizer, so start on the folder that will be published.
+    weights = {BASE: run["base_model"], TRAINED: merged["model"]}
+    _add_evaluation(benchmark, site, run, model=merged["model"], weights=weights)
+
+
+def _add_evaluation(name: str, site: Site, run: Any, *, model: Any, port: Any = None, weights: Any = None) -> None:
+    job = _on_cluster(site) | {"run_dir": run["run_dir"]}
     serve = operators.VllmServeOperator(
         task_id="serve",
-        model=merged["model"],
+        model=model,
         profile=run["profile"],
         dtype=run["serve_dtype"],
         max_model_len=run["max_model_len"],
         tp_size=run["tp_size"],
+        port=port,
         vllm_arguments=run["vllm_arguments"],
-        ray_conn_id=site.ray_conn_id,  # no selector: its GPUs decide where it runs
-        run_dir=run["run_dir"],
+        **{key: value for key, value in job.items() if key != "node_selector"},  # its GPUs decide where it runs
     )
     server: Any = serve.output
     evaluate = operators.EvaluateOperator(
-        task_id="evaluate",
-        benchmark=run["run_dir"],
-        server=server,
-        weights={BASE: run["base_model"], TRAINED: merged["model"]},
-        out=run["evaluation_dir"],
-        **job,
+        task_id="evaluate", benchmark=run["run_dir"], server=server, weights=weights, **job
     )
-    stop = operators.VllmStopOperator(task_id="stop_server", server=server, ray_conn_id=site.ray_conn_id)
+    stop = operators.VllmStopOperator(
+        task_id="stop_server", server=server, ray_conn_id=site.ray_conn_id, **_retrying(site)
+    )
     analyze = operators.AnalyzeRolloutsOperator(task_id="analyze", path=run["run_dir"], **job)
-    publish = operators.PublishArtifactsOperator(task_id="publish", **job)
-    verdict = operators.VerdictOperator(task_id="verdict", benchmark=benchmark, aws_conn_id=site.aws_conn_id)
+    assets = [operators.published_runs(), operators.published_runs(name)]
+    publish = operators.PublishArtifactsOperator(task_id="publish", outlets=assets, **job)
+    verdict = _verdict(name, site)
 
     evaluate >> stop.as_teardown(setups=serve) >> verdict
     evaluate >> analyze >> publish >> verdict
+
+
+def _verdict(name: str, site: Site) -> operators.VerdictOperator:
+    return operators.VerdictOperator(task_id="verdict", benchmark=name, aws_conn_id=site.aws_conn_id, **_retrying(site))

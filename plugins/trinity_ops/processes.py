@@ -76,7 +76,9 @@ class Child:
 
 
 @contextmanager
-def running(name: str, command: Sequence[str], log_file: Path, env: Mapping[str, str | None]) -> Iterator[Child]:
+def running(
+    name: str, command: Sequence[str], log_file: Path, env: Mapping[str, str | None], cwd: Path | None = None
+) -> Iterator[Child]:
     """Run `command`. Leaving the block ends it and everything that it started.
 
     `env` is added to our own environment, and None in it unsets a variable.
@@ -88,6 +90,7 @@ def running(name: str, command: Sequence[str], log_file: Path, env: Mapping[str,
     with log_file.open("wb") as output:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "trinity_ops.keeper", *command],
+            cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -14,7 +14,7 @@ def get_provider_info() -> dict[str, Any]:
                 "hook-name": "Ray",
                 "hook-class-name": "trinity_ops.hooks.ray.RayHook",
                 "ui-field-behaviour": {
-                    "hidden-fields": ["schema", "login", "extra"],
+                    "hidden-fields": ["schema", "login"],
                     "relabeling": {"host": "Dashboard address", "password": "Token"},
                     "placeholders": {"host": "http://ray-head:8265", "password": "The cluster's RAY_AUTH_TOKEN"},
                 },

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,10 +11,23 @@ from trinity_ops.files import set_aside
 
 log = logging.getLogger(__name__)
 
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
+BASE, TRAINED = "base", "trained"  # the labels of a benchmark run's two sets of weights
+# Where runs that belong to no one benchmark are published. These are their DAGs' ids too.
+CHECKPOINT_RUNS, ROLLOUT_RUNS = "eval_checkpoint", "analyze_rollouts"
+
 
 def make_run_id(started: datetime, identity: str) -> str:
     """`<timestamp>-<id>`: sorts by time, and is the same for every retry of one run."""
     return f"{started.astimezone(UTC):%Y%m%d-%H%M%S}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+
+
+def started_at(run_id: str) -> datetime:
+    return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+
+
+def _in_natural_order(path: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), str(path))
 
 
 @dataclass(frozen=True)
@@ -34,8 +48,9 @@ class RunFolder:
         """Alone in its folder, because Trinity reads the folder."""
         return self.path / "tasks" / "train" / "train.jsonl"
 
-    def held_out_tasks(self, name: str) -> Path:
-        return self.path / "tasks" / "held_out" / f"{name}.jsonl"
+    def held_out_tasks(self, name: str, benchmark: str = "") -> Path:
+        """`benchmark` is for a run that has several."""
+        return self.path / "tasks" / "held_out" / benchmark / f"{name}.jsonl"
 
     @property
     def cache(self) -> Path:
@@ -67,12 +82,42 @@ class RunFolder:
         return self.path / "model"
 
     @property
+    def models(self) -> Path:
+        """For a run that evaluates several steps."""
+        return self.path / "models"
+
+    @property
     def evaluation(self) -> Path:
         return self.path / "evaluation"
 
     @property
     def analysis(self) -> Path:
         return self.path / "analysis.json"
+
+    @property
+    def episode_table(self) -> Path:
+        return self.path / "episodes.parquet"
+
+    def dumps(self) -> dict[str, Path]:
+        """The training episodes, and the evaluation episodes of each set of weights."""
+        files = sorted([*self.evaluation.glob("*.jsonl"), *self.evaluation.glob("*/*.jsonl")], key=_in_natural_order)
+        found = {str(path.relative_to(self.evaluation).with_suffix("")): path for path in files}
+        return ({"training": self.training_episodes} if self.training_episodes.exists() else {}) | found
+
+    def artifacts(self) -> dict[str, Path]:
+        """What is published of it as it is, by name."""
+        files = [self.trinity_config, self.training_metrics, self.training_episodes, self.episode_table]
+        files += [*self.model.glob("[!.]*"), *self.evaluation.glob("[!.]*"), *self.evaluation.glob("*/[!.]*")]
+        return {str(path.relative_to(self.path)): path for path in sorted(files) if path.is_file()}
+
+    @property
+    def receipts(self) -> Path:
+        """One file for each upload that ended."""
+        return self.path / "receipts"
+
+    @property
+    def earlier_tries(self) -> Path:
+        return self.path / "earlier_tries"
 
     @property
     def logs(self) -> Path:
@@ -90,5 +135,5 @@ class RunFolder:
     def set_aside_results(self) -> None:
         """Before a run starts over, so that nothing of the earlier try is lost, or mistaken for the new one's."""
         results = (self.checkpoints, self.training, self.model, self.evaluation, self.analysis, self.trinity_log)
-        if kept := set_aside(results, self.path / "earlier_tries"):
+        if kept := set_aside(results, self.earlier_tries):
             log.warning("Starting over from step 0. The earlier try is kept in %s", kept)

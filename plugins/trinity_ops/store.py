@@ -1,15 +1,19 @@
 """Where runs are published: a folder, or a prefix in an S3 bucket."""
 
 import mimetypes
+import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient
 from trinity_ops.files import partial_path, write_atomically
+
+CHUNK_BYTES = 2**20
 
 
 class Store(Protocol):
@@ -24,6 +28,19 @@ class Store(Protocol):
     def write(self, key: str, text: str) -> None: ...
 
     def read(self, key: str) -> bytes | None: ...
+
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        """Its bytes from `start`, which must be within it."""
+
+    def download(self, key: str, target: Path) -> None: ...
+
+    def size(self, key: str) -> int | None: ...
+
+    def list(self, folder: str) -> dict[str, int]:
+        """The size of each file at any depth, by its name within `folder`."""
+
+    def folders(self, folder: str) -> set[str]:
+        """The names of the folders directly in `folder`."""
 
     def delete(self, key: str) -> None: ...
 
@@ -72,8 +89,34 @@ class FolderStore:
         write_atomically(self._root / key, text)
 
     def read(self, key: str) -> bytes | None:
-        path = self._root / key
-        return path.read_bytes() if path.exists() else None
+        try:
+            return (self._root / key).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        with (self._root / key).open("rb") as file:
+            file.seek(start)
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def download(self, key: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(self._root / key, target)
+
+    def size(self, key: str) -> int | None:
+        return (self._root / key).stat().st_size if (self._root / key).is_file() else None
+
+    def list(self, folder: str) -> dict[str, int]:
+        sizes = {}
+        for path in (self._root / folder).rglob("[!.]*"):
+            with suppress(FileNotFoundError):  # another process removed it meanwhile
+                if not path.is_dir():
+                    sizes[str(path.relative_to(self._root / folder))] = path.stat().st_size
+        return sizes
+
+    def folders(self, folder: str) -> set[str]:
+        return set(next(os.walk(self._root / folder), ("", [], []))[1])
 
     def delete(self, key: str) -> None:
         (self._root / key).unlink(missing_ok=True)
@@ -109,6 +152,38 @@ class S3Store:
             except self._client.exceptions.NoSuchKey:
                 return None
 
+    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+        with self._explained("read", key):
+            body = self._client.get_object(**self._object(key), **{"Range": f"bytes={start}-"} if start else {})["Body"]
+            with closing(body):
+                yield from body.iter_chunks(CHUNK_BYTES)
+
+    def download(self, key: str, target: Path) -> None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with self._explained("download", key):
+            self._client.download_file(**self._object(key), Filename=str(target))
+
+    def size(self, key: str) -> int | None:
+        with self._explained("read", key):
+            found = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + key, MaxKeys=1)
+        return next((each["Size"] for each in found.get("Contents", ()) if each["Key"] == self._prefix + key), None)
+
+    def list(self, folder: str) -> dict[str, int]:
+        return {name: entry["Size"] for name, entry in self._listing(folder, "Contents", "Key")}
+
+    def folders(self, folder: str) -> set[str]:
+        return {name.rstrip("/") for name, _ in self._listing(folder, "CommonPrefixes", "Prefix", Delimiter="/")}
+
+    def _listing(self, folder: str, part: str, name: str, **more: str) -> Iterator[tuple[str, Any]]:
+        prefix = self._prefix + (f"{folder.rstrip('/')}/" if folder else "")
+        with self._explained("list", folder):
+            request = {"Bucket": self._bucket, "Prefix": prefix, **more}
+            while page := self._client.list_objects_v2(**request):
+                yield from ((entry[name].removeprefix(prefix), entry) for entry in page.get(part, ()))
+                if not page["IsTruncated"]:
+                    return
+                request["ContinuationToken"] = page["NextContinuationToken"]
+
     def delete(self, key: str) -> None:
         with self._explained("delete", key):
             self._client.delete_object(**self._object(key))
@@ -124,7 +199,10 @@ class S3Store:
         try:
             yield
         except (Boto3Error, BotoCoreError, ClientError) as error:
-            raise OpsError(
+            lasting = re.search(
+                "AccessDenied|InvalidAccessKeyId|SignatureDoesNotMatch|NoSuchBucket|credentials", str(error)
+            )
+            raise (OpsError if lasting else Transient)(
                 f"Cannot {action} {self.locate(key)}: {error}. Check the bucket, the endpoint and the credentials."
             ) from error
 

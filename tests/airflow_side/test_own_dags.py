@@ -32,11 +32,15 @@ with DAG("mine", schedule=None, params={"rate": "fast"}):
 def run_dag(folder, source, dag_id, ray_url, token=None):
     (folder / "dags").mkdir()
     (folder / "dags/mine.py").write_text(source)
-    (folder / "site.yaml").write_text(json.dumps({"run_root": str(folder / "runs"), "store": str(folder / "store")}))
+    (folder / "site.yaml").write_text(
+        json.dumps({"run_root": str(folder / "runs"), "store": str(folder / "store"), "retries": 0})
+    )
     env = os.environ | {
         "AIRFLOW_HOME": str(folder),
         "TRINITY_OPS_SITE": str(folder / "site.yaml"),
-        "AIRFLOW_CONN_RAY_DEFAULT": json.dumps({"conn_type": "ray", "host": ray_url, "password": token}),
+        "AIRFLOW_CONN_RAY_DEFAULT": json.dumps(
+            {"conn_type": "ray", "host": ray_url, "password": token, "extra": {"outage_seconds": 1}}
+        ),
     }
     subprocess.run(["airflow", "db", "migrate"], env=env, capture_output=True, check=True)
     command = ["airflow", "dags", "test", dag_id, "--conf", '{"not_an_option": 1}']

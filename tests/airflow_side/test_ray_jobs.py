@@ -41,7 +41,7 @@ class State(dict):
 
 @pytest.fixture
 def context():
-    return {"task_state_store": State(), "ti": SimpleNamespace(xcom_push=lambda **_: None)}
+    return {"task_state_store": State(), "ti": SimpleNamespace(xcom_push=lambda **_: None, dag_id="test", run_id="one")}
 
 
 def analyze(path, **more):
@@ -82,7 +82,7 @@ def test_only_the_token_opens_ray():
 
 def test_a_path_stays_text_and_a_finished_task_runs_anew(tmp_path, context):
     path = tmp_path / 'it\'s "a" $(touch x) ${HOME} ; --json.jsonl'
-    path.write_text(Episode(taskset="t", task=0, success=True, turns=2).model_dump_json() + "\n")
+    path.write_bytes(Episode(taskset="t", task=0, success=True, turns=2).line())
     operator = analyze(path)
     first = defer(operator, context)
     assert operator.execute_complete(context, fire(first))["turns"] == {"success": {"2": 1}, "failure": {}}
@@ -91,7 +91,7 @@ def test_a_path_stays_text_and_a_finished_task_runs_anew(tmp_path, context):
 
 def test_a_failed_job_fails_the_task_with_its_cause(tmp_path, context):
     operator = analyze(tmp_path / "missing.jsonl")
-    with pytest.raises(OpsError, match=r"No such file.*missing\.jsonl"):
+    with pytest.raises(OpsError, match=r"no file or folder.*missing\.jsonl"):
         operator.execute_complete(context, fire(defer(operator, context)))
 
 

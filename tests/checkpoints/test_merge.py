@@ -1,71 +1,96 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
+import zipfile
 
 import pytest
 import torch
 import transformers
-from hypothesis import given
-from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from tests.support.command import ROOT
-from tests.support.save_checkpoints import LAYOUTS
+from tests.support.models import tiny_qwen
+from tests.support.save_checkpoints import LAYOUTS, LORA_LAYOUTS
+from trinity_ops import models
+from trinity_ops.checkpoints import safetensors_writer
 from trinity_ops.checkpoints.merge import merge
 from trinity_ops.errors import OpsError
-from trinity_ops.models import weights_digest
+
+TOKENS = torch.tensor([[5, 4999, 17, 300]])
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkpoints")
-    subprocess.run([sys.executable, "-m", "tests.support.save_checkpoints", folder], cwd=ROOT, check=True)
-    return folder
+def rank_folder(root):
+    return next(root.glob("global_step_1/*/"))
 
 
-@pytest.fixture
-def actor(saved, tmp_path):
-    return shutil.copytree(saved / "untied/global_step_1/actor", tmp_path / "actor")
-
-
-def rank(actor, number):
-    return actor / f"model_world_size_2_rank_{number}.pt"
-
-
-def assert_bit_equal(source, out, dtype):
-    truth, merged = load_file(source / "truth.safetensors"), load_file(out / "model.safetensors")
+def assert_is_the_truth(source, out, dtype, **tolerance):
+    truth = load_file(source / "truth.safetensors")
+    merged = {name: weight for file in out.glob("*.safetensors") for name, weight in load_file(file).items()}
     config = json.loads((out / "config.json").read_text())
     if config["tie_word_embeddings"]:
-        del truth["lm_head.weight"]
-    assert merged.keys() == truth.keys()
+        truth.pop("lm_head.weight", None)
     assert config["dtype"] == ("float32" if dtype == "keep" else dtype)
-    for name, expected in truth.items():
-        if dtype == "bfloat16" and expected.is_floating_point():
-            expected = expected.bfloat16()
-        assert merged[name].dtype == expected.dtype and torch.equal(merged[name], expected), name
+    if dtype == "bfloat16":
+        truth = {name: weight.bfloat16() if weight.is_floating_point() else weight for name, weight in truth.items()}
+    torch.testing.assert_close(merged, truth, **{"rtol": 0, "atol": 0} | tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["keep", "bfloat16"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_merge_is_bit_equal_with_the_truth(saved, tmp_path, layout, dtype):
-    merge(saved / layout / "global_step_1", tmp_path / "out", dtype)
-    assert_bit_equal(saved / layout, tmp_path / "out", dtype)
+    merge(rank_folder(saved / layout), tmp_path / "out", dtype)
+    assert_is_the_truth(saved / layout, tmp_path / "out", dtype)
 
 
-@pytest.mark.parametrize("name", ["torch26-fsdp1", "torch26-fsdp2", "torch213-fsdp2"])
-def test_files_of_other_torch_versions(shared, tmp_path, name):
-    merge(shared / "checkpoints" / name / "global_step_1/actor", tmp_path / "out", "keep")
-    assert_bit_equal(shared / "checkpoints" / name, tmp_path / "out", "keep")
+@pytest.mark.parametrize("dtype", ["keep", "bfloat16"])
+@pytest.mark.parametrize("name", ["torch26-fsdp1", "torch26-fsdp2", "torch213-fsdp2", "torch213-sharded-tensor"])
+def test_files_of_other_torch_versions(shared, tmp_path, name, dtype):
+    merge(shared / "checkpoints" / name, tmp_path / "out", dtype)
+    assert_is_the_truth(shared / "checkpoints" / name, tmp_path / "out", dtype)
 
 
-def test_transformers_loads_it_with_the_tied_head(saved, tmp_path):
-    merge(saved / "columns/global_step_1", tmp_path / "out")
-    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
-    assert torch.equal(
-        model.lm_head.weight, load_file(saved / "columns/truth.safetensors")["lm_head.weight"].bfloat16()
-    )
+@pytest.mark.parametrize("layout", ["hsdp", "sharded-tensor"])
+def test_files_with_cuda_storage_tags(saved, tmp_path, layout):
+    actor = shutil.copytree(rank_folder(saved / layout), tmp_path / "actor")
+    for path in actor.glob("*.pt"):
+        with zipfile.ZipFile(path) as archive:
+            entries = {name: archive.read(name) for name in archive.namelist()}
+        description = entries[f"{path.stem}/data.pkl"]
+        entries[f"{path.stem}/data.pkl"] = description.replace(b"X\x03\0\0\0cpu", b"X\x06\0\0\0cuda:3")
+        assert b"cuda:3" in entries[f"{path.stem}/data.pkl"]
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, data in entries.items():
+                archive.writestr(name, data)
+    merge(actor, tmp_path / "out", "keep")
+    assert_is_the_truth(saved / layout, tmp_path / "out", "keep")
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("keep", 1e-6), ("bfloat16", 2**-7)])
+@pytest.mark.parametrize("layout", LORA_LAYOUTS)
+def test_lora_is_folded_in_as_peft_does_it(saved, tmp_path, layout, dtype, rtol):
+    merge(rank_folder(saved / layout), tmp_path / "out", dtype)
+    assert_is_the_truth(saved / layout, tmp_path / "out", dtype, rtol=rtol, atol=1e-7)
+
+
+@pytest.mark.parametrize("layout", ["lora", "lora-embedding"])
+def test_adapters_alone_go_onto_the_base_model(saved, tmp_path, layout):
+    with pytest.raises(OpsError, match=r"only LoRA adapters.*--base-model"):
+        merge(saved / layout / "adapters", tmp_path / "out")
+    merge(saved / layout / "adapters", tmp_path / "out", "keep", str(saved / layout / "base"))
+    assert_is_the_truth(saved / layout, tmp_path / "out", "keep", rtol=1e-6, atol=1e-7)
+
+
+def test_a_large_model_is_written_in_indexed_shards_that_give_the_same_logits(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr(safetensors_writer, "MAX_FILE_BYTES", 100_000)
+    merge(saved / "tensor-parallel", tmp_path / "out", "keep")
+    assert len(list(tmp_path.glob("out/model-0000?-of-0000?.safetensors"))) > 2
+    merged = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
+    assert torch.equal(merged(TOKENS).logits, tiny_qwen(5003)(TOKENS).logits)
+
+
+def test_a_critic_gets_its_own_class(saved, tmp_path):
+    merge(saved / "critic/global_step_1/critic", tmp_path / "out", "keep")
+    merged = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "out")
+    assert merged.config.architectures == ["Qwen2ForTokenClassification"]
+    assert torch.equal(merged(TOKENS).logits, tiny_qwen(5003, critic=True).eval()(TOKENS).logits)
 
 
 def test_a_real_head_survives_a_config_that_says_tied(actor, tmp_path):
@@ -73,104 +98,72 @@ def test_a_real_head_survives_a_config_that_says_tied(actor, tmp_path):
     config.write_text(json.dumps(json.loads(config.read_text()) | {"tie_word_embeddings": True}))
     merge(actor, tmp_path / "out")
     assert "lm_head.weight" in load_file(tmp_path / "out/model.safetensors")
-    assert json.loads((tmp_path / "out/config.json").read_text())["tie_word_embeddings"] is False
+    assert models.model_config(tmp_path / "out")["tie_word_embeddings"] is False
 
 
-def test_stale_weights_beside_the_config_are_ignored(saved, actor, tmp_path):
+def test_stale_weights_beside_the_config_are_ignored(actor, tmp_path):
     save_file({"stale": torch.zeros(1)}, actor / "huggingface/model-00001-of-00001.safetensors")
     (actor / "huggingface/model.safetensors.index.json").write_text("{}")
     merge(actor, tmp_path / "out")
-    assert {path.name for path in (tmp_path / "out").iterdir()} == {
-        "config.json",
-        "tokenizer.json",
-        "model.safetensors",
-    }
+    assert {path.name for path in tmp_path.glob("out/*")} == {"config.json", "tokenizer.json", "model.safetensors"}
 
 
-def swap(actor):
-    rank(actor, 0).rename(actor / "held")
-    rank(actor, 1).rename(rank(actor, 0))
-    (actor / "held").rename(rank(actor, 1))
+def test_the_base_model_supplies_only_what_is_missing(actor, tiny_model, tmp_path):
+    merge(actor, tmp_path / "out", base_model=str(tiny_model))
+    assert (tmp_path / "out/tokenizer.json").read_text() == "{}"
+    assert models.chat_template(tmp_path / "out") == models.chat_template(tiny_model) is not None
+    (actor / "huggingface/tokenizer.json").unlink()
+    merge(actor, tmp_path / "other", base_model=str(tiny_model))
+    assert (tmp_path / "other/tokenizer.json").read_bytes() == (tiny_model / "tokenizer.json").read_bytes()
+    assert models.model_config(tmp_path / "other")["vocab_size"] == 5003
 
 
-def flip_a_bit(actor):
-    data = bytearray(rank(actor, 1).read_bytes())
-    data[len(data) // 4] ^= 1
-    rank(actor, 1).write_bytes(data)
-
-
-def one_rank_of(state):
-    def replace(actor):
-        for number in (0, 1):
-            rank(actor, number).unlink()
-        torch.save(state, actor / "model_world_size_1_rank_0.pt")
-
-    return replace
-
-
-class RunsACommand:
-    def __reduce__(self):
-        return os.getcwd, ()
-
-
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda actor: rank(actor, 1).unlink(), r"rank_1\.pt is missing"),
-        (lambda actor: os.truncate(rank(actor, 1), 5000), r"rank_1\.pt is cut short"),
-        (lambda actor: shutil.copy(rank(actor, 0), rank(actor, 1)), r"rank_1\.pt was saved as"),
-        (swap, "swapped or duplicated"),
-        (flip_a_bit, r"rank_1\.pt is corrupt"),
-        (lambda actor: (actor / "huggingface/tokenizer.json").unlink(), "no tokenizer.json.*--base-model"),
-        (one_rank_of({"w": torch.tensor([1.0, float("nan")])}), "NaN or infinite values in w"),
-        (one_rank_of({"w": torch.tensor([-float("inf")])}), "NaN or infinite values in w"),
-        (one_rank_of({"w": RunsACommand()}), r"asks for posix\.getcwd.*Nothing was run"),
-        (one_rank_of({"q.lora_A.weight": torch.ones(1)}), "LoRA"),
-        (one_rank_of({"score.weight": torch.ones(1)}), "is a critic"),
-    ],
-)
-def test_a_bad_checkpoint_is_refused_and_leaves_nothing(actor, tmp_path, damage, message):
-    damage(actor)
-    with pytest.raises(OpsError, match=message):
-        merge(actor, tmp_path / "out")
-    assert [path.name for path in tmp_path.iterdir()] == ["actor"]
-
-
-@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
-def test_a_changed_byte_gives_an_error_or_the_same_model(tmp_path_factory, where, change):
-    actor = tmp_path_factory.mktemp("fuzz")
-    (actor / "huggingface").mkdir()
-    for name in ("config.json", "tokenizer.json"):
-        (actor / "huggingface" / name).write_text("{}")
-    torch.save({"w": torch.arange(6.0).reshape(2, 3)}, file := actor / "model_world_size_1_rank_0.pt")
-    data = bytearray(file.read_bytes())
-    data[int(where * len(data))] ^= change
-    file.write_bytes(data)
-    try:
-        merge(actor, actor / "out", "keep")
-    except OpsError as error:
-        assert file.name in str(error)
-    else:
-        assert load_file(actor / "out/model.safetensors")["w"].tolist() == [[0, 1, 2], [3, 4, 5]]
+def test_a_run_folder_gives_its_latest_complete_step_or_a_chosen_one(actor, tmp_path):
+    run = tmp_path / "checkpoints/project/name"
+    for step in (2, 10, 11, 12):
+        shutil.copytree(actor, run / f"global_step_{step}/actor")
+    (run / "global_step_11/actor/model_world_size_2_rank_1.pt").write_bytes(b"PK")
+    (run / "global_step_12/actor/model_world_size_2_rank_0.pt").unlink()
+    assert merge(run, tmp_path / "out")["step"] == merge(tmp_path / "checkpoints", tmp_path / "out")["step"] == 10
+    assert merge(run, tmp_path / "out", step=2)["step"] == 2
+    for step, message in ((11, r"rank_1\.pt is cut short"), (3, "no step 3. It has: 2, 10, 11, 12")):
+        with pytest.raises(OpsError, match=message):
+            merge(run, tmp_path / "out", step=step)
+    shutil.copytree(run, run.with_name("other"))
+    with pytest.raises(OpsError, match="several runs"):
+        merge(run.parent, tmp_path / "out")
 
 
 def test_a_merge_can_be_repeated_but_overwrites_nothing(saved, actor, tmp_path):
     merge(actor, tmp_path / "out")
-    digest = weights_digest(tmp_path / "out")
+    digest = models.weights_digest(tmp_path / "out")
     merge(actor, tmp_path / "out")
-    with pytest.raises(OpsError, match="holds something else"):
-        merge(saved / "uneven/global_step_1", tmp_path / "out")
-    assert weights_digest(tmp_path / "out") == digest
+    for out in (tmp_path / "out", actor / "huggingface"):
+        with pytest.raises(OpsError, match="holds something else"):
+            merge(saved / "uneven", out)
+    assert models.weights_digest(tmp_path / "out") == digest
 
 
 def test_the_digest_ignores_how_weights_are_split_into_files(tmp_path):
     a, b = torch.ones(3), torch.zeros(2, 2)
-    for folder, files in {
-        "one": [{"a": a, "b": b}],
-        "two": [{"b": b}, {"a": a}],
-        "other": [{"a": a, "b": b + 1}],
-    }.items():
+    ways = {"one": [{"a": a, "b": b}], "two": [{"b": b}, {"a": a}], "other": [{"a": a, "b": b + 1}]}
+    for folder, files in ways.items():
         (tmp_path / folder).mkdir()
         for index, tensors in enumerate(files):
             save_file(tensors, tmp_path / folder / f"{index}.safetensors")
-    assert weights_digest(tmp_path / "one") == weights_digest(tmp_path / "two") != weights_digest(tmp_path / "other")
+    one, two, other = (models.weights_digest(tmp_path / folder) for folder in ways)
+    assert one == two != other
+
+
+@pytest.mark.slow
+def test_a_rank_file_over_4_gib(tmp_path):
+    actor, rows = tmp_path / "actor", 2**20 + 3
+    (actor / "huggingface").mkdir(parents=True)
+    for name in ("config.json", "tokenizer.json"):
+        (actor / "huggingface" / name).write_text("{}")
+    state = {"huge": torch.arange(float(rows))[:, None].repeat(1, 1024), "after": torch.randn(2**28)}
+    torch.save(state, actor / "model_world_size_1_rank_0.pt")
+    merge(actor, tmp_path / "out", "keep")
+    files = models.read_settings(tmp_path / "out" / models.INDEX_FILE)["weight_map"]
+    assert all(torch.equal(load_file(tmp_path / "out" / files[name])[name], state[name]) for name in state)
+    shutil.rmtree(tmp_path)

@@ -9,7 +9,7 @@ import yaml
 from tests.support.plans import countdown, plan_for
 from trinity_ops.config import tasksets
 from trinity_ops.config.configure import configure
-from trinity_ops.config.run import Run
+from trinity_ops.config.run import load_run
 from trinity_ops.config.site import Site
 from trinity_ops.config.trinity_check import check_config, workflow_and_reward
 from trinity_ops.config.trinity_config import render
@@ -23,7 +23,7 @@ TASKSET = "buffer.explorer_input.taskset"
 def configured(tmp_path, tiny_model):
     def run(**options):
         configure(countdown(**{"profile": "cpu", "model_path": str(tiny_model)} | options), tmp_path / "run", None)
-        return Run.load(tmp_path / "run")
+        return load_run(tmp_path / "run")
 
     return run
 
@@ -82,7 +82,7 @@ def test_what_would_fail_on_the_gpus_fails_here(configured, tmp_path, options, m
     with pytest.raises(OpsError, match=message):
         configured(**options)
     with pytest.raises(OpsError, match="not a configured run"):
-        Run.load(tmp_path / "run")
+        load_run(tmp_path / "run")
 
 
 def test_a_model_without_weights_is_refused(configured, tiny_model, tmp_path):

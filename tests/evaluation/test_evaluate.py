@@ -10,8 +10,10 @@ from tests.support.plans import countdown, held_out
 from tests.support.scripted_server import scripted_server
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.evaluate import evaluate
-from trinity_ops.evaluation.settings import Sampling
+from trinity_ops.evaluation.exam import Target
+from trinity_ops.evaluation.workflow_exam import WorkflowExam
 from trinity_ops.models import weights_digest
+from trinity_ops.serving.speed import Load
 
 
 def always_adds(request, server):
@@ -30,10 +32,10 @@ def weights(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def against(server, weights=None, **options):
+    def against(server, weights=None, load=None, **options):
         plan = countdown(**{"profile": "cpu", "eval_limit": 10} | options)
-        target = {"base_url": server.base_url, "model": "m", "out": tmp_path / "out", "weights": weights or {}}
-        return evaluate(plan, held_out(plan), Sampling.of(plan, "the template"), **target, concurrency=10)
+        exam = WorkflowExam(plan, held_out(plan), "the template", tmp_path / "out")
+        return evaluate([exam], Target(server.base_url, "m", 10), weights or {}, load)["countdown"]
 
     return against
 
@@ -87,13 +89,14 @@ def test_a_swap_that_does_nothing_is_caught(run, weights):
     assert server.chats == []
 
 
-def test_a_swap_by_someone_else_is_caught(run, weights):
+def test_a_swap_by_someone_else_is_caught_and_its_episodes_are_not_reused(run, weights, tmp_path):
     def meddle(request, server):
         server.loaded = "trained"
         return "?"
 
     with scripted_server(meddle) as server, pytest.raises(OpsError, match="answers as the trained weights"):
         run(server, weights)
+    assert not (tmp_path / "out/base.jsonl").exists()
 
 
 def test_a_passing_failure_is_retried(run):
@@ -113,7 +116,65 @@ def test_a_failed_request_is_an_error_and_never_a_score(run, tmp_path):
         run(server)
     assert not (tmp_path / "out/scores.json").exists()
     assert episodes(tmp_path / "out/model.jsonl")[0]["success"] is None
-    assert len(episodes(tmp_path / "out/earlier_tries/1/model.jsonl")) == 10
+    assert len(episodes(next(tmp_path.glob("out/earlier_tries/*/model.jsonl")))) == 10
+
+
+def fails_for(count):
+    """The first `count` puzzles that it sees fail, however often they are asked."""
+    doomed, lock = set(), threading.Lock()
+
+    def reply(request, server):
+        with lock:
+            if len(doomed) < count:
+                doomed.add(request["seed"])
+        return 500 if request["seed"] in doomed else always_adds(request, server)
+
+    return reply
+
+
+def test_a_few_errors_are_left_out_and_more_fail_the_stage(run):
+    with scripted_server(fails_for(2)) as server:
+        scores = run(server, eval_limit=100)
+    assert (scores.last.tasks, scores.last.errors) == (98, 2)
+    assert "2 could not be played" in scores.table()[-1]
+    with scripted_server(fails_for(3)) as server, pytest.raises(OpsError, match="More than 2 of 100"):
+        run(server, eval_limit=100)
+
+
+def test_an_interrupted_evaluation_resumes_and_a_finished_one_starts_anew(run, weights, tmp_path):
+    def dies_midway(request, server):
+        return 500 if len(server.chats) > 45 else always_adds(request, server)
+
+    with scripted_server(dies_midway) as server, pytest.raises(OpsError, match="could not be played"):
+        run(server, weights, eval_limit=30)
+    trained = tmp_path / "out/trained.jsonl"
+    finished = sum(row["success"] is not None for row in episodes(trained))
+    trained.write_text(trained.read_text() + '{"taskset": "te')
+    with scripted_server(always_adds) as server:
+        scores = run(server, weights, eval_limit=30)
+        assert 0 < len(server.chats) == 30 - finished < 30 and scores.resumed
+        assert [row["task"] for row in episodes(trained)] == list(range(30))
+        again = run(server, weights, eval_limit=30)
+    assert len(server.chats) == 90 - finished and not again.resumed and again.models == scores.models
+
+
+def test_episodes_of_other_weights_or_settings_are_not_resumed(run, weights, tmp_path):
+    for change in ({"eval_samples": 2}, {"weights": {"base": weights["trained"]}}):
+        with (
+            scripted_server(lambda *asked: 500 if len(server.chats) > 12 else always_adds(*asked)) as server,
+            pytest.raises(OpsError),
+        ):
+            run(server, weights)
+        with scripted_server(always_adds) as server:
+            assert not run(server, **{"weights": weights} | change).resumed
+
+
+def test_the_servers_speed_is_measured_under_a_fixed_load(run):
+    with scripted_server(always_adds) as server:
+        server.completion_seconds = 0.1
+        speed = run(server, load=Load(at_once=4, requests=8, tokens=5)).serving
+    assert 0.1 <= speed.median_latency <= speed.p95_latency
+    assert 0 < speed.tokens_per_second <= 4 * 5 / 0.1
 
 
 @pytest.mark.parametrize("reply", [always_adds, lambda *_: 400])

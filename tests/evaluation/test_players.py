@@ -11,15 +11,16 @@ from tests.support.plans import held_out, plan_for
 from tests.support.scripted_server import scripted_server
 from trinity_ops.config.site import Site
 from trinity_ops.evaluation.evaluate import evaluate
-from trinity_ops.evaluation.settings import Sampling
+from trinity_ops.evaluation.exam import Target
+from trinity_ops.evaluation.workflow_exam import WorkflowExam
 from trinity_ops.verifiers.mathematics import reference_of
 
 
 def play(plan, player, out):
     """`player(messages)` gives the reply. Returns the scores and the episodes."""
     with scripted_server(lambda request, _: player(request["messages"])) as server:
-        target = {"base_url": server.base_url, "model": "m", "out": out, "weights": {}, "concurrency": 4}
-        scores = evaluate(plan, held_out(plan), Sampling.of(plan, None), **target).models["model"]
+        exam = WorkflowExam(plan, held_out(plan), None, out)
+        scores = evaluate([exam], Target(server.base_url, "m", 4), {})[plan.benchmark].models["model"]
     return scores, [json.loads(line) for line in (out / "model.jsonl").read_text().splitlines()]
 
 

@@ -10,61 +10,31 @@ import httpx
 import pytest
 import yaml
 
+from tests.support.apis import AirflowApi, DagRun, RayApi
+from tests.support.browser import browser_page
 from tests.support.command import OWN_BENCHMARKS, eventually, watched
+from tests.support.models import save_tiny_step
+from tests.support.outside import lm_eval_on_made_up_data
 from tests.support.seaweed import BUCKET
 
 pytestmark = pytest.mark.stack
 
-DAG = "/api/v2/dags/bench_countdown"
 
-
-class Up:
+class Up(AirflowApi):
     def __init__(self, command):
         self.command = command
         command.wait_for("Ctrl-C stops everything", 300)
-        url, user, password = re.search(r"Airflow: (\S+)\nLogin: +(\S+) / (\S+)", command.output).groups()
+        super().__init__(*re.search(r"Airflow: (\S+)\nLogin: +(\S+) / (\S+)", command.output).groups())
         self.source_line = re.search(r"^  (\. .*)", command.output, re.MULTILINE)[1]
-        self.http = httpx.Client(base_url=url, timeout=60)
-        self.anonymous_status = self.http.get(DAG).status_code
-        token = self.http.post("/auth/token", json={"username": user, "password": password}).json()["access_token"]
-        self.http.headers["Authorization"] = f"Bearer {token}"
-
-    def get(self, path):
-        return self.http.get(DAG + path).raise_for_status().json()
+        connection = json.loads(self.shell("printenv AIRFLOW_CONN_RAY_DEFAULT"))
+        self.ray = RayApi(connection["host"], connection["password"])
 
     def shell(self, line):
         return subprocess.check_output(["sh", "-c", f"{self.source_line} && {line}"], text=True)
 
-    def trigger(self, run, **conf):
-        self.shell(f"airflow dags trigger bench_countdown --run-id {run} --conf {shlex.quote(json.dumps(conf))}")
-
-    def finish(self, run):
-        """Wait for the run, and return its tasks' states."""
-        eventually(lambda: self.get(f"/dagRuns/{run}")["state"] in ("success", "failed"), 900)
-        states = {
-            task["task_id"]: task["state"] for task in self.get(f"/dagRuns/{run}/taskInstances")["task_instances"]
-        }
-        return states | {"run": self.get(f"/dagRuns/{run}")["state"]}
-
-    def log(self, run, task):
-        return json.dumps(self.get(f"/dagRuns/{run}/taskInstances/{task}/logs/1")["content"])
-
-    def xcom(self, run, task, key):
-        return self.get(f"/dagRuns/{run}/taskInstances/{task}/xcomEntries/{key}")["value"]
-
-    def ray(self, path):
-        connection = json.loads(self.shell("printenv AIRFLOW_CONN_RAY_DEFAULT"))
-        return httpx.get(
-            connection["host"] + path, headers={"Authorization": f"Bearer {connection['password']}"}
-        ).json()
-
-    def assert_the_cluster_is_idle(self):
-        def busy():
-            jobs = [job["entrypoint"] for job in self.ray("/api/jobs/") if job["status"] in ("PENDING", "RUNNING")]
-            actors = self.ray("/api/v0/actors?limit=1000")["data"]["result"]["result"]
-            return jobs + [actor["class_name"] for actor in actors if actor["state"] != "DEAD"]
-
-        eventually(lambda: not busy(), 30)
+    def trigger(self, run, dag="bench_countdown", **conf):
+        self.shell(f"airflow dags trigger {dag} --run-id {run} --conf {shlex.quote(json.dumps(conf))}")
+        return DagRun(self, dag, run)
 
 
 @pytest.fixture(scope="module")
@@ -84,9 +54,13 @@ def up(seaweed, smol_model, tmp_path_factory):
 
 
 def test_it_starts_no_run_and_lets_nobody_in(up):
-    assert not up.get("")["is_paused"] and up.get("")["next_dagrun_run_after"] is None
-    assert up.get("/dagRuns")["total_entries"] == 0
-    assert up.anonymous_status == 401
+    dag = up.get("/dags/bench_countdown")
+    assert not dag["is_paused"] and dag["next_dagrun_run_after"] is None
+    assert up.get("/dags/~/dagRuns")["total_entries"] == 0
+    run = "/trinity-ops/runs/countdown/20270101-000000-abcd1234"
+    pages = ["/trinity-ops/", "/trinity-ops/benchmarks/countdown", run, f"{run}/files/summary.json"]
+    pages += ["/trinity-ops/compare", "/trinity-ops/dag-run?dag_id=a&run_id=b", "/api/v2/dags"]
+    assert {httpx.get(up.url + page).status_code for page in pages} == {401}
 
 
 def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
@@ -101,16 +75,16 @@ def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
     assert error["filename"] == "broken.yaml.py" and "Did you mean 'tasks'" in error["stack_trace"]
     eventually(lambda: up.http.get("/api/v2/dags/bench_spelling").is_success, 90)
     dags = up.http.get("/api/v2/dags").json()["dags"]
-    assert len(dags) == 6 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
+    assert len(dags) == 9 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
     (own / "broken.yaml").unlink()
     eventually(lambda: not errors(), 90)
 
 
 def test_a_misspelt_key_fails_before_ray_and_is_recorded_as_broken(up, seaweed):
-    up.trigger("typo", totl_steps=2)
-    states = up.finish("typo")
+    run = up.trigger("typo", totl_steps=2)
+    states = run.finish()
     assert (states["configure"], states["train"], states["run"]) == ("failed", "upstream_failed", "failed")
-    assert up.ray("/api/jobs/") == []
+    assert up.ray.jobs() == []
     (name,) = (name for name in seaweed.objects("up/") if name.endswith("summary.json"))
     verdict = json.loads(seaweed.read(f"up/{name}"))["verdict"]
     assert (verdict["status"], verdict["stage"]) == ("broken", "configure")
@@ -118,14 +92,14 @@ def test_a_misspelt_key_fails_before_ray_and_is_recorded_as_broken(up, seaweed):
 
 
 def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed):
-    up.trigger("green", total_steps=2, lr=1e-5)
-    states = up.finish("green")
-    assert set(states.values()) == {"success"}, up.log("green", "verdict")
-    assert "step 2/2: mean reward" in up.log("green", "train")
-    assert "Swap proven" in up.log("green", "evaluate")
-    up.assert_the_cluster_is_idle()
+    run = up.trigger("green", total_steps=2, lr=1e-5)
+    states = run.finish()
+    assert set(states.values()) == {"success"}, run.log("verdict")
+    assert "step 2/2: mean reward" in run.log("train")
+    assert "Swap proven" in run.log("evaluate")
+    up.ray.assert_idle()
 
-    prefix = up.xcom("green", "publish", "location").removeprefix(f"s3://{BUCKET}/")
+    prefix = run.xcom("publish", "location").removeprefix(f"s3://{BUCKET}/")
     objects, manifest = seaweed.objects(prefix), json.loads(seaweed.read(f"{prefix}manifest.json"))["files"]
     assert {name: entry["size"] for name, entry in manifest.items()} == {
         name: entry["Size"] for name, entry in objects.items() if name != "manifest.json"
@@ -140,45 +114,101 @@ def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed):
     }
     assert results["scores"]["models"]["base"]["weights"] != results["scores"]["models"]["trained"]["weights"]
 
-    token = json.loads(up.shell("printenv AIRFLOW_CONN_RAY_DEFAULT"))["password"]
-    visible = json.dumps(up.ray("/api/jobs/")).encode() + b"".join(
+    visible = json.dumps(up.ray.jobs()).encode() + b"".join(
         seaweed.read(prefix + n) for n in objects if "model/" not in n
     )
-    assert seaweed.secret.encode() not in visible and token.encode() not in visible
+    assert seaweed.secret.encode() not in visible and up.ray.token.encode() not in visible
 
 
+def test_three_steps_are_scored_on_one_server_from_the_form_to_a_download(up, seaweed, smol_model, tmp_path):
+    for step in (1, 2, 10):
+        save_tiny_step(tmp_path / "run", step, smol_model)
+    lm_eval_on_made_up_data(up.command.folder / "own")
+    script = "<script>document.title = 'ran'</script>"
+    overrides = {"buffer.explorer_input.taskset.format.system_prompt": script}
+    with browser_page(up) as page:
+        page.goto("/dags/eval_checkpoint")
+        page.get_by_role("button", name="Trigger").first.click()
+        typed = {"checkpoint": tmp_path / "run", "benchmarks": "countdown, lm_eval_gsm8k", "steps": "all"}
+        for name, value in (typed | {"eval_limit": 4}).items():
+            page.locator(f"[name=element_{name}]").fill(str(value))
+        page.locator(".monaco-editor").first.click()
+        page.keyboard.press("Control+A")
+        page.keyboard.insert_text(json.dumps(overrides))
+        page.wait_for_timeout(1000)
+        page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+        (started,) = eventually(lambda: up.get("/dags/eval_checkpoint/dagRuns")["dag_runs"], 30)
+        page.goto("about:blank")  # its polling would take one of the two cores
+        run = DagRun(up, "eval_checkpoint", started["dag_run_id"])
+        assert set(run.finish().values()) == {"success"}, run.log("verdict")
+
+        page.goto(f"{run.path.replace('dagRuns', 'runs')}/plugin/benchmark")
+        report = page.frame_locator("iframe")
+        report.get_by_role("img", name="Solved, by training step").locator("circle").nth(5).wait_for()
+        report.locator("summary").first.click()
+        assert report.get_by_text(script).first.is_visible() and report.locator("script").count() == 0
+        with page.expect_download() as download:
+            report.get_by_role("link", name="summary.json").click()
+        results = json.loads(download.value.path().read_text())["results"]
+
+    assert results["steps"] == {"step_1": 1, "step_2": 2, "step_10": 10}
+    for scores in results["scores"].values():
+        assert len({model["weights"] for model in scores["models"].values()}) == 3
+        assert [model["overall"]["episodes"] for model in scores["models"].values()] == [4, 4, 4]
+        assert scores["serving"]["tokens_per_second"] > 0
+    assert run.log("serve").count("Starting vLLM") == 1 and "Swap proven" in run.log("evaluate")
+    prefix = run.xcom("publish", "location").removeprefix(f"s3://{BUCKET}/")
+    replies = [seaweed.read(f"{prefix}evaluation/lm_eval_gsm8k/{label}.jsonl") for label in results["steps"]]
+    assert len({json.loads(min(each.splitlines()))["messages"][-1]["content"] for each in replies}) == 3
+
+    links = run.get("/taskInstances/publish/links")["extra_links"]
+    assert links["Ray job"] == f"{up.ray.url}/#/jobs/{run.xcom('publish', 'job_id')}"
+    assert up.http.get(links["Report"]).status_code == 200
+    for outside in ("..%2F..%2Fbaseline.json", "%2Fetc%2Fpasswd", "model/..%2F..%2F..%2F..%2Fready"):
+        assert up.http.get(f"{links['Report']}/files/{outside}").status_code == 404
+    events = up.get("/assets/events?source_dag_id=eval_checkpoint")["asset_events"]
+    assert {event["name"] for event in events} == {"trinity_ops", "trinity_ops.eval_checkpoint"}
+    assert events[0]["extra"]["location"] == run.xcom("publish", "location")
+    up.ray.assert_idle()
+
+
+def test_rollouts_in_a_bucket_are_analysed_and_published(up, seaweed):
+    rows = [{"input": "2 + 2?", "output": text, "score": score, "step": 1} for text, score in (("4", 1), ("5", 0.1))]
+    seaweed.client().put_object(Bucket=BUCKET, Key="dumps/1.jsonl", Body="\n".join(map(json.dumps, rows)))
+    run = up.trigger("dumps", "analyze_rollouts", path=f"s3://{BUCKET}/dumps")
+    assert set(run.finish().values()) == {"success"}, run.log("verdict")
+    assert run.xcom("verdict", "headline").endswith("1 of 2 episodes solved (50.0%)")
+    prefix = run.xcom("analyze", "location").removeprefix(f"s3://{BUCKET}/")
+    assert {"report.html", "episodes.parquet"} <= seaweed.objects(prefix).keys()
+
+
+@pytest.mark.slow
 def test_a_loss_that_raises_under_ppo_turns_train_red(up, tiny_model):
     overrides = {
         "algorithm.algorithm_type": "ppo",
         "algorithm.policy_loss_fn": "tests.support.faults.LossThatRaisesOnItsSecondCall",
         "trainer.max_token_len_per_gpu": 4096,  # one call a step
     }
-    up.trigger("loss", model_path=str(tiny_model), total_steps=3, critic_lr=1e-4, overrides=overrides)
-    states = up.finish("loss")
+    run = up.trigger("loss", model_path=str(tiny_model), total_steps=3, critic_lr=1e-4, overrides=overrides)
+    states = run.finish()
     assert (states["train"], states["merge"], states["run"]) == ("failed", "upstream_failed", "failed")
-    assert "after 1 of 3 steps. Cause: FloatingPointError: the loss blew up" in up.xcom("loss", "train", "cause")
-    assert "the loss blew up" in up.log("loss", "train")
-    with open(f"{up.xcom('loss', 'configure', 'run_dir')}/training/metrics.json") as metrics:  # noqa: PTH123
+    assert "after 1 of 3 steps. Cause: FloatingPointError: the loss blew up" in run.xcom("train", "cause")
+    assert "the loss blew up" in run.log("train")
+    with open(f"{run.xcom('configure', 'run_dir')}/training/metrics.json") as metrics:  # noqa: PTH123
         assert json.load(metrics)["trainer"]["1"]["critic/vf_loss"] > 0
-    up.assert_the_cluster_is_idle()
+    up.ray.assert_idle()
 
 
 def test_an_engine_that_cannot_start_turns_train_red(up, tiny_model):
     overrides = {"explorer.rollout_model.extra_engine_args.kv_cache_memory_bytes": 2**50}
-    up.trigger("engine", model_path=str(tiny_model), overrides=overrides)
-    assert up.finish("engine")["train"] == "failed"
-    assert re.search("Cause: ValueError: Available memory .* on kv cache", up.xcom("engine", "train", "cause"))
-    up.assert_the_cluster_is_idle()
+    run = up.trigger("engine", model_path=str(tiny_model), overrides=overrides)
+    assert run.finish()["train"] == "failed"
+    assert re.search("Cause: ValueError: Available memory .* on kv cache", run.xcom("train", "cause"))
+    up.ray.assert_idle()
 
 
 def test_ctrl_c_in_mid_training_leaves_nothing_and_nothing_left_the_machine(up, tiny_model):
     up.trigger("interrupted", model_path=str(tiny_model))
-    eventually(
-        lambda: (
-            "Trainer"
-            in json.dumps(up.ray("/api/v0/actors?filter_keys=state&filter_predicates=%3D&filter_values=ALIVE"))
-        ),
-        300,
-    )
+    eventually(lambda: "Trainer" in up.ray.actors(), 300)
     assert up.command.interrupt() == 0
     up.command.assert_it_kept_to_itself()

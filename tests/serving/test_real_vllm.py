@@ -3,7 +3,6 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import httpx
 import pytest
@@ -16,6 +15,7 @@ from tests.support.plans import countdown
 from trinity_ops.evaluation.endpoint import Endpoint
 from trinity_ops.evaluation.served_model import ServedModel
 from trinity_ops.evaluation.settings import Sampling
+from trinity_ops.serving.restarts import answers
 from trinity_ops.serving.serve import serving
 from trinity_ops.serving.swap import WeightSwapper
 
@@ -89,8 +89,8 @@ def test_a_conversation_past_the_servers_context_is_unanswered_and_no_error(serv
 
 
 def test_ready_means_this_server_and_no_other(server):
-    assert server.answers()
-    assert not replace(server, name="an-older-server").answers()
+    assert answers(server.base_url, server.name)
+    assert not answers(server.base_url, "an-older-server")
 
 
 def test_the_generation_config_changes_nothing(server, smol_model, tmp_path):
@@ -115,7 +115,8 @@ def test_after_a_swap_the_server_computes_with_the_new_weights(server, model, tm
         name: w.float() + 0.005 * torch.randn(w.shape) for name, w in load_file(model / "model.safetensors").items()
     }
     save_file(weights, changed / "model.safetensors")
-    swapper = WeightSwapper(server.base_url, server.name, {"base": model, "trained": changed})
+    swapper = WeightSwapper({"base": model, "trained": changed})
+    swapper.identify(server.base_url, server.name)
     for label, folder in (("trained", changed), ("base", model)):
         with swapper.loaded(label):
             assert_agrees_with_transformers(server, folder, [40])

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -29,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
             body = {"count": prompt_tokens}
         elif self.path == "/v1/completions":
             body = {"choices": [{"logprobs": {"token_logprobs": [None, -sum(server.loaded.encode()), -1.0]}}]}
+            body["usage"] = {"completion_tokens": request["max_tokens"]}
+            time.sleep(server.completion_seconds)
         data = json.dumps(body).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
@@ -43,6 +46,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
+    completion_seconds = 0
 
 
 @contextmanager

@@ -1,76 +1,72 @@
-"""Stream sharded weights into one safetensors file, a block of rows at a time."""
+"""Lay weights out in safetensors files, so that each can be written by itself."""
 
 import json
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from trinity_ops.checkpoints.shards import Piece, Weight
-from trinity_ops.errors import OpsError
-from trinity_ops.torch_archive import TensorReader
+from trinity_ops.checkpoints import values
+from trinity_ops.checkpoints.shards import Weight
+from trinity_ops.element_types import ElementType
+from trinity_ops.models import INDEX_FILE
 
-BLOCK_ELEMENTS = 2**18  # small enough to stay in the CPU's cache from checksum to cast
-MAX_THREADS = 8
-
-_FLOATS = {"float64": "F64", "float32": "F32", "float16": "F16", "bfloat16": "BF16"}
-_CODES = _FLOATS | {"int64": "I64", "int32": "I32", "int16": "I16", "int8": "I8", "uint8": "U8", "bool": "BOOL"}
+MAX_FILE_BYTES = 5 * 10**9
 
 
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.name in _FLOATS
-
-
-def write_safetensors(weights: dict[str, Weight], path: Path, floats_as: np.dtype[Any] | None) -> None:
+class SafetensorsWriter:
     """Floating-point weights become `floats_as`, if given. Integer buffers always keep their type."""
-    dtypes = {name: floats_as if floats_as and is_float(w.dtype) else w.dtype for name, w in weights.items()}
-    header: dict[str, Any] = {"__metadata__": {"format": "pt"}}
-    end = 0
-    for name in sorted(weights, key=lambda name: -dtypes[name].itemsize):  # widest first keeps all of them aligned
-        start, end = end, end + math.prod(weights[name].shape) * dtypes[name].itemsize
-        header[name] = {"dtype": _CODES[dtypes[name].name], "shape": weights[name].shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(len(text).to_bytes(8, "little") + text)
 
-    def write(name: str) -> None:
-        with path.open("r+b") as file:
-            file.seek(8 + len(text) + header[name]["data_offsets"][0])
-            _write_weight(name, weights[name], dtypes[name], file)
+    def __init__(self, weights: dict[str, Weight], folder: Path, floats_as: ElementType | None) -> None:
+        self._weights, self._folder = weights, folder
+        self._dtypes = {
+            name: floats_as if floats_as and weight.dtype.overflow else weight.dtype for name, weight in weights.items()
+        }
+        self._sizes = {name: math.prod(w.shape) * self._dtypes[name].size for name, w in weights.items()}
+        groups, filled = [list[str]()], 0
+        for name, size in self._sizes.items():
+            if filled and filled + size > MAX_FILE_BYTES:
+                groups, filled = [*groups, []], 0
+            groups[-1].append(name)
+            filled += size
+        numbered = {f"model-{n:05}-of-{len(groups):05}.safetensors": names for n, names in enumerate(groups, start=1)}
+        self._files = numbered if len(groups) > 1 else {"model.safetensors": groups[0]}
 
-    with ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
-        list(pool.map(write, sorted(weights, key=lambda name: -math.prod(weights[name].shape))))
+    def begin(self) -> list[Callable[[], None]]:
+        """Write the headers, and return one job for each weight, the longest first."""
+        jobs = {name: job for file in self._files for name, job in self._begin_file(file)}
+        return [jobs[name] for name in sorted(jobs, key=lambda name: -self._sizes[name])]
 
+    def finish(self) -> None:
+        for file in self._files:
+            self._unfinished(file).rename(self._folder / file)
+        if len(self._files) > 1:
+            weight_map = {name: file for file, names in self._files.items() for name in names}
+            index = {"metadata": {"total_size": sum(self._sizes.values())}, "weight_map": weight_map}
+            (self._folder / INDEX_FILE).write_text(json.dumps(index, indent=2) + "\n")
 
-def _write_weight(name: str, weight: Weight, dtype: np.dtype[Any], file: BinaryIO) -> None:
-    row_shape = weight.shape[1:]
-    rows_at_once = max(1, BLOCK_ELEMENTS // max(1, math.prod(row_shape)))
-    # Pieces that start on the same row lie side by side, and are read in step.
-    bands: dict[tuple[int, ...], list[Piece]] = {}
-    for piece in sorted(weight.pieces, key=lambda piece: piece.start):
-        bands.setdefault(piece.start[:1], []).append(piece)
-    for band in bands.values():
-        rows = math.prod(band[0].tensor.shape[:1])
-        with ExitStack() as stack:
-            readers = [stack.enter_context(TensorReader(piece.tensor)) for piece in band]
-            for done in range(0, rows, rows_at_once):
-                block = np.empty((min(rows_at_once, rows - done), *row_shape), dtype)
-                for piece, reader in zip(band, readers, strict=True):
-                    spans = (slice(a, a + n) for a, n in zip(piece.start[1:], piece.tensor.shape[1:], strict=True))
-                    target = block[:, *spans]
-                    with np.errstate(all="ignore"):  # reported just below, with the weight's name
-                        target[...] = reader.read(target.shape)
-                    if is_float(dtype) and not _all_finite(target):
-                        raise OpsError(f"{piece.tensor.storage.file} has NaN or infinite values in {name}.")
-                file.write(block.view(np.uint8).data)
+    def _unfinished(self, file: str) -> Path:
+        """A file with holes would load without complaint, so it goes by another name until it has none."""
+        return self._folder / f"{file}.unfinished"
 
+    def _begin_file(self, file: str) -> Iterator[tuple[str, Callable[[], None]]]:
+        header: dict[str, Any] = {}
+        end = 0
+        for name in sorted(self._files[file], key=lambda name: -self._dtypes[name].size):  # keeps them aligned
+            start, end = end, end + self._sizes[name]
+            code = self._dtypes[name].code
+            header[name] = {"dtype": code, "shape": self._weights[name].shape, "data_offsets": [start, end]}
+        text = json.dumps({"__metadata__": {"format": "pt"}} | header).encode()
+        text += b" " * (-len(text) % 8)
+        self._unfinished(file).write_bytes(len(text).to_bytes(8, "little") + text)
+        for name, entry in header.items():
+            yield name, partial(self._write, name, file, 8 + len(text) + entry["data_offsets"][0])
 
-def _all_finite(values: np.ndarray) -> bool:
-    if values.dtype == ml_dtypes.bfloat16:  # its isfinite is not vectorised, so look for an all-ones exponent
-        return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < 0x7F80)
-    return bool(np.isfinite(values).all())
+    def _write(self, name: str, file: str, position: int) -> None:
+        with self._unfinished(file).open("r+b") as opened:
+            opened.seek(position)
+            for block in values.blocks(name, self._weights[name], self._dtypes[name]):
+                opened.write(block.view(np.uint8).data)

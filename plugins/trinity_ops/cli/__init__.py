@@ -1,31 +1,67 @@
-"""The `trinity-ops` command. Each subcommand imports its stage only when called, so that the rest start fast."""
+"""The `trinity-ops` command. A subcommand's module is imported only when it is called, so that each starts fast."""
 
+import errno
 import os
+import pkgutil
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
-from trinity_ops.cli import embedded, stages
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient, unknown_name
+
+# Each one's module here, and its line in the help.
+COMMANDS = {
+    "run": ("embedded", "Run a benchmark's DAG once, or score a checkpoint, and print the verdict."),
+    "up": ("embedded", "Start Airflow's UI and Ray on this machine, until Ctrl-C."),
+    "runs": ("history", "List the published runs, newest first."),
+    "compare": ("history", "Compare two published runs, task by task."),
+    "download": ("history", "Copy a published run here, with checksums. Run it again to resume."),
+    "baseline": ("history", "Fix or restart the nights that a benchmark is judged against."),
+    "prune": ("history", "Remove old run folders and stored weights, as far as the site file's retention says."),
+    "doctor": ("doctor", "Check a deployment, and say how to fix what is wrong."),
+    "merge": ("merge", "Merge FSDP shards into a folder that vLLM and transformers load."),
+    "analyze": ("analyze", "Count successes and turns in rollout dumps."),
+    "score": ("stages", "Judge rows that have a response and an answer."),
+    "configure": ("stages", "Make a run folder with a checked Trinity config."),
+    "train": ("stages", "Train a configured run on the Ray cluster that this machine belongs to."),
+    "prepare": ("stages", "Make a run folder for scoring a checkpoint: its tasks, and its weights merged."),
+    "serve": ("evaluation", "Serve a model with vLLM on loopback, until stopped."),
+    "evaluate": ("evaluation", "Score a served model on a benchmark's held-out tasks."),
+    "publish": ("stages", "Judge a finished run against its history, and publish it."),
+}
+_MAY_PASS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in COMMANDS:
+            raise click.UsageError(unknown_name("command", cmd_name, COMMANDS))
+        module, summary = COMMANDS[cmd_name]
+        command: click.Command = pkgutil.resolve_name(f"{__name__}.{module}:{cmd_name}")
+        command.help = f"{summary}\n\n{command.help or ''}"
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(package_name="trinity-ops")
-# The operators pass these three.
-@click.option("--job-id", hidden=True)
+# The operators pass these.
 @click.option("--run-dir", hidden=True, type=Path)
 @click.option("--time-limit", hidden=True, type=click.FloatRange(min=0, min_open=True))
 @click.pass_context
-def cli(context: click.Context, job_id: str | None, run_dir: Path | None, time_limit: float | None) -> None:
+def cli(context: click.Context, /, **job: Any) -> None:
     """Train, merge, serve, evaluate and publish Trinity-RFT benchmarks."""
-    invocation.begin(str(context.invoked_subcommand), job_id, run_dir, time_limit)
-
-
-for _command in (*embedded.COMMANDS, *stages.COMMANDS):
-    cli.add_command(_command)
+    invocation.begin(str(context.invoked_subcommand), **job)
 
 
 def main() -> None:
@@ -33,10 +69,13 @@ def main() -> None:
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     for number in (signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))):
         signal.signal(number, signal.default_int_handler)
+    transient = False
     try:
+        invocation.meet_sender()
         sys.exit(cli.main(prog_name="trinity-ops", standalone_mode=False))
     except click.Abort:
         message, status = "Interrupted.", 130
+        transient = True  # as when its node shuts down
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -44,7 +83,10 @@ def main() -> None:
         message, status = error.format_message(), error.exit_code
     except (OpsError, OSError) as error:
         message, status = str(error), 1
+        transient = isinstance(error, Transient) or (isinstance(error, OSError) and error.errno in _MAY_PASS)
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            message = f"The disk is full ({message}). Free some space, or set retention in the site file."
     except ModuleNotFoundError as error:
         message, status = f"{error}. This command needs trinity-ops installed with its `cluster` extra.", 1
-    invocation.fail(message)
+    invocation.fail(message, transient)
     os._exit(status)  # a normal exit would wait for threads that are stuck in requests

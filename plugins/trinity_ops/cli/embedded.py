@@ -5,14 +5,17 @@ from typing import Any
 
 import click
 
-from trinity_ops.cli.flags import absolute_store, option_flags, options_from, site_flag, site_from, store_flag
+from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
+from trinity_ops.cli.places import DEFAULT_HOME, absolute, absolute_store, site_flag, store_flag
+from trinity_ops.config.checkpoint_options import plan_checkpoint
 from trinity_ops.config.options import Options
 from trinity_ops.errors import OpsError
+from trinity_ops.run_folder import CHECKPOINT_RUNS
 
 home_flag = click.option(
     "--home",
-    type=lambda text: Path(text).expanduser().absolute(),
-    default=".trinity-ops",
+    type=absolute,
+    default=DEFAULT_HOME,
     show_default=True,
     metavar="DIR",
     help="Holds the run folders, the store and the logs.",
@@ -20,28 +23,37 @@ home_flag = click.option(
 
 
 @click.command()
-@click.argument("benchmark")
+@click.argument("benchmarks", nargs=-1, required=True)
+@checkpoint_flags
 @home_flag
 @store_flag
 @site_flag
 @click.option("--ray-url", metavar="URL", help="Use this Ray cluster, with the token in $RAY_AUTH_TOKEN.")
 @click.option("--dlc", is_flag=True, help="Form the cluster from the pods of a PAI DLC job. Run this in every pod.")
 @option_flags()
-def run(
-    benchmark: str, home: Path, store: str | None, site_file: str | None, ray_url: str | None, dlc: bool, **flags: Any
-) -> None:
-    """Run a benchmark's DAG once, and print its scores."""
+def run(home: Path, store: str | None, site_file: str | None, ray_url: str | None, dlc: bool, **flags: Any) -> None:
+    """With --checkpoint it trains nothing, and takes several benchmarks."""
     from trinity_ops.local.dlc import Pod
     from trinity_ops.local.run_once import run_once
-    from trinity_ops.local.workspace import local_site
+    from trinity_ops.local.workspace import Needs, local_site
 
     if dlc and ray_url:
         raise OpsError("--dlc forms a cluster of its own, so it cannot go with --ray-url.")
-    pod, options = Pod.from_environment() if dlc else None, options_from(flags)
+    pod = Pod.from_environment() if dlc else None
     site = local_site(site_from(site_file), home, absolute_store(store), scheduled=False)
-    if pod:
-        options = options.over(Options(node_num=pod.world_size))
-    click.echo("\n".join(run_once(site.plan(benchmark, options), options, site, home, ray_url, pod)))
+    if flags["checkpoint"]:
+        dag, conf = CHECKPOINT_RUNS, checkpoint_options_from(flags)
+        needs = Needs(plan_checkpoint(site, conf, "the flags").profile, nodes=1, gpus_each=1)
+    else:
+        (dag, *more), given = flags["benchmarks"], {name: flags[name] for name in Options.model_fields}
+        if more or flags["steps"] or flags["base_model"]:
+            raise OpsError("Several benchmarks, --steps and --base-model are for scoring a --checkpoint.")
+        options = options_from(given).over(Options(node_num=pod.world_size if pod else None))
+        conf, needs = options.given(), Needs.of(site.plan(dag, options))
+    lines, passed = run_once(dag, conf, needs, site, home, ray_url, pod)
+    click.echo("\n".join(lines))
+    if not passed:
+        raise SystemExit(1)
 
 
 @click.command()
@@ -52,7 +64,6 @@ def run(
 @click.option("--schedule", is_flag=True, help="Run the benchmarks on their schedules too.")
 @option_flags({"profile", "gpu_per_node"})
 def up(home: Path, store: str | None, site_file: str | None, port: int | None, schedule: bool, **flags: Any) -> None:
-    """Start Airflow's UI and Ray on this machine, until Ctrl-C."""
     from trinity_ops.local.up import airflow_and_ray
     from trinity_ops.local.workspace import local_site
 
@@ -75,6 +86,3 @@ def up(home: Path, store: str | None, site_file: str | None, port: int | None, s
             services.run_until_stopped()
     except KeyboardInterrupt:
         click.echo("Stopped Airflow and Ray.", err=True)
-
-
-COMMANDS = (run, up)

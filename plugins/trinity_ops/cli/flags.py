@@ -4,20 +4,18 @@ import json
 import os
 import sys
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from trinity_ops.cli.places import absolute_if_local
+from trinity_ops.config.checkpoint_options import CheckpointOptions
 from trinity_ops.config.documents import load_yaml, parse
 from trinity_ops.config.options import ALIASES, Options, option_schemas
-from trinity_ops.config.site import SITE_VARIABLE, Site, load_site
+from trinity_ops.config.site import Site, load_site
 from trinity_ops.errors import OpsError
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-
-site_flag = click.option("--site", "site_file", metavar="FILE", help=f"The site file. Default: ${SITE_VARIABLE}.")
-store_flag = click.option("--store", metavar="URL", help="A folder or s3://bucket/prefix to publish to.")
 
 
 class _ManySpellings(click.Option):
@@ -55,6 +53,25 @@ def options_from(flags: dict[str, Any]) -> Options:
     return parse(Options, given, "the flags")
 
 
+_CHECKPOINT_FLAGS = ("checkpoint", "steps", "base_model")
+
+
+def checkpoint_flags(command: _Command) -> _Command:
+    for name in reversed(_CHECKPOINT_FLAGS):
+        spellings = dict.fromkeys((f"--{name.replace('_', '-')}", f"--{name}"))
+        text = str(CheckpointOptions.model_fields[name].description).replace("`", "")
+        command = click.option(*spellings, name, cls=_ManySpellings, metavar="TEXT", help=text)(command)
+    return command
+
+
+def checkpoint_options_from(flags: dict[str, Any]) -> dict[str, Any]:
+    """The conf of an `eval_checkpoint` run."""
+    own = {name: flags[name] for name in _CHECKPOINT_FLAGS if flags[name]}
+    own |= {name: absolute_if_local(value) for name, value in own.items() if name != "steps"}
+    options = options_from({name: value for name, value in flags.items() if name in Options.model_fields})
+    return own | {"benchmarks": ",".join(flags["benchmarks"])} | options.given()
+
+
 def site_from(site_file: str | None) -> Site:
     """Modules beside the site's benchmark files become importable, here and in all that we start."""
     site = load_site(site_file)
@@ -64,16 +81,6 @@ def site_from(site_file: str | None) -> Site:
             filter(None, [os.environ.get("PYTHONPATH"), str(site.benchmarks_dir)])
         )
     return site
-
-
-def absolute_if_local(name: str) -> str:
-    """Jobs run in another folder. What does not exist here may be a hub name, and is left alone."""
-    path = Path(name).expanduser()
-    return str(path.absolute()) if path.exists() else name
-
-
-def absolute_store(store: str | None) -> str | None:
-    return store if store is None or "://" in store else str(Path(store).expanduser().absolute())
 
 
 def _overrides(values: tuple[str, ...]) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import json
 import logging
 import os
 import signal
+import sys
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
 from trinity_ops.processes import NO_TELEMETRY
 from trinity_ops.run_folder import RunFolder
+from trinity_ops.turns import Turn
 
 log = logging.getLogger("trinity_ops")
 
@@ -23,16 +26,30 @@ class Invocation:
     stage = ""
     job_id: str | None = None
     folder: RunFolder | None = None
+    origin: dict[str, str] | None = None  # the DAG run that sent this job
     _started = 0.0
 
-    def begin(self, stage: str, job_id: str | None, run_dir: Path | None, time_limit: float | None) -> None:
-        self.stage, self.job_id, self._started = stage, job_id, time.monotonic()
+    def meet_sender(self) -> None:
+        """Before any flag is read, as another version may send flags that this one does not know."""
+        logging.raiseExceptions = False  # on a full disk, the error itself says enough
+        if not (sent := os.environ.pop(jobs.SENDER_VARIABLE, None)):
+            return
+        sender = json.loads(sent)
+        self.job_id, self.origin = sender["job_id"], sender.get("origin")
+        if sender["version"] != (ours := jobs.own_version()):
+            raise OpsError(
+                f"Airflow has trinity-ops {sender['version']}, and the Ray node {os.uname().nodename} has {ours} "
+                f"(in {sys.prefix}). Install the same version on both sides."
+            )
+
+    def begin(self, stage: str, run_dir: Path | None, time_limit: float | None) -> None:
+        self.stage, self._started = stage, time.monotonic()
         os.environ.update(NO_TELEMETRY)
         log.setLevel(logging.INFO)
         log.propagate = False
         log.handlers = [logging.StreamHandler()]
         if run_dir:
-            self.folder = RunFolder(run_dir)
+            self.folder = RunFolder(run_dir.expanduser())
             self.folder.logs.mkdir(parents=True, exist_ok=True)
             log.addHandler(kept := logging.FileHandler(self.folder.logs / f"{stage}.log", encoding="utf-8"))
             kept.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
@@ -44,6 +61,10 @@ class Invocation:
             signal.signal(signal.SIGALRM, time_is_up)
             signal.setitimer(signal.ITIMER_REAL, time_limit)
 
+    def keeping_turn(self, run_dir: Path | None = None) -> AbstractContextManager[Turn]:
+        """Only a job has a next stage that is sure to come."""
+        return Turn(run_dir or (self.folder.path if self.folder else None)).held(hand_on=bool(self.job_id))
+
     def answer(self, result: dict[str, Any], text: str | None = None) -> None:
         """Print the stage's result. People get `text`, where there is one."""
         if self.folder:
@@ -53,10 +74,10 @@ class Invocation:
         else:
             click.echo(text or json.dumps(result, indent=2))
 
-    def fail(self, message: str) -> None:
+    def fail(self, message: str, transient: bool) -> None:
         log.error("Error: %s", message)
         if self.job_id:
-            click.echo(jobs.answer_line(self.job_id, "error", message))
+            click.echo(jobs.answer_line(self.job_id, "transient" if transient else "error", message))
 
 
 invocation = Invocation()

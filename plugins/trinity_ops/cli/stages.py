@@ -1,8 +1,8 @@
-"""One subcommand for each stage. People and the operators call the same ones."""
+"""The stages that make, train and publish a run folder, and `score`. People and the operators call the same ones."""
 
 import json
+import logging
 import secrets
-import tempfile
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,28 +10,39 @@ from typing import Any
 
 import click
 
-from trinity_ops.cli.flags import absolute_store, option_flags, options_from, site_flag, site_from, store_flag
+from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.config import tasksets, trinity_config
+from trinity_ops.cli.places import absolute, absolute_store, site_flag, store_flag
+from trinity_ops.config import trinity_config
+from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointPlan, plan_checkpoint
 from trinity_ops.config.plan import Plan
-from trinity_ops.config.run import Run
+from trinity_ops.config.run import Run, load_run
+from trinity_ops.config.site import Retention, Site
 from trinity_ops.errors import OpsError
 from trinity_ops.run_folder import RunFolder, make_run_id
 
+log = logging.getLogger(__name__)
 
-def _absolute(text: str) -> Path:
-    return Path(text).expanduser().absolute()
+run_root_flag = click.option(
+    "--run-root", metavar="DIR", help="Where to make the run folder. Default: the site file's, or ./runs."
+)
+plan_flag = click.option("--plan", "resolved", hidden=True)  # an operator resolves the plan itself
+
+
+def _new_run_folder(run_root: str | None, site: Site) -> Path:
+    if invocation.folder:
+        return invocation.folder.path.absolute()
+    return absolute(run_root or site.run_root or "runs") / make_run_id(datetime.now(UTC), secrets.token_hex())
 
 
 @click.command()
 @click.argument("benchmark")
 @click.option("--dry-run", is_flag=True, help="Only print Trinity's config. Needs no cluster, model or data.")
-@click.option("--run-root", metavar="DIR", help="Where to make the run folder. Default: the site file's, or ./runs.")
+@run_root_flag
 @store_flag
 @site_flag
 @option_flags()
-@click.option("--plan", "resolved", hidden=True)  # the operator resolves the plan itself, and names the folder
-@click.option("--out", hidden=True)
+@plan_flag
 def configure(
     benchmark: str,
     dry_run: bool,
@@ -39,133 +50,63 @@ def configure(
     store: str | None,
     site_file: str | None,
     resolved: str | None,
-    out: str | None,
     **flags: Any,
 ) -> None:
-    """Make a run folder with a checked Trinity config."""
-    if resolved and out:
-        plan, path = Plan.model_validate_json(resolved), _absolute(out)
-    else:
-        site = site_from(site_file)
-        plan, store = site.plan(benchmark, options_from(flags)), store or site.store
-        path = _absolute(run_root or site.run_root or "runs") / make_run_id(datetime.now(UTC), secrets.token_hex())
+    site = Site() if resolved else site_from(site_file)
+    plan = Plan.model_validate_json(resolved) if resolved else site.plan(benchmark, options_from(flags))
+    path = _new_run_folder(run_root, site)
     if dry_run:
         click.echo(trinity_config.render(plan, RunFolder(path), {}), nl=False)
         return
     from trinity_ops.config.configure import configure
 
-    invocation.answer(configure(plan, path, absolute_store(store)))
+    invocation.answer(configure(plan, path, absolute_store(store or site.store)))
 
 
 @click.command()
-@click.argument("run_dir", type=_absolute)
+@click.argument("run_dir", type=absolute)
 def train(run_dir: Path) -> None:
-    """Train a configured run on the Ray cluster that this machine belongs to."""
-    run = Run.load(run_dir)
+    """After a crash, it goes on from the last sound checkpoint."""
+    if not isinstance(run := load_run(run_dir), Run):
+        raise OpsError(f"{run_dir} was made by `prepare`, and has nothing to train.")
     from trinity_ops.training.train import train
 
-    invocation.answer(train(run).model_dump(mode="json", include={"checkpoint", "steps", "episodes"}))
+    with invocation.keeping_turn(run_dir) as turn:
+        result = train(run, turn)
+    invocation.answer(result.model_dump(mode="json", include={"checkpoint", "steps", "episodes", "resumed"}))
 
 
 @click.command()
-@click.argument("checkpoint", type=_absolute)
-@click.argument("out", type=_absolute)
-@click.option("--dtype", type=click.Choice(["bfloat16", "keep"]), default="bfloat16", show_default=True)
-@click.option("--base-model", metavar="MODEL", help="Supplies a config or tokenizer that the checkpoint lacks.")
-def merge(checkpoint: Path, out: Path, dtype: str, base_model: str | None) -> None:
-    """Merge FSDP shards into a folder that vLLM and transformers load."""
-    from trinity_ops.checkpoints.merge import merge
-
-    invocation.answer(merge(checkpoint, out, dtype, base_model))
-
-
-@click.command()
-@click.argument("model")
-@option_flags({"profile"})
-@click.option("--dtype", metavar="TYPE", help="Default: vLLM's choice, or float32 on cpu.")
-@click.option("--max-model-len", type=click.IntRange(min=2), help="The longest prompt plus reply, in tokens.")
-@click.option("--tp-size", "--tp_size", type=click.IntRange(min=1), default=1, help="GPUs to spread the model over.")
-@click.option("--port", type=click.IntRange(1, 65535), help="Default: a free one.")
-@click.option("--vllm-argument", "vllm_arguments", multiple=True, metavar="FLAG", help="For vllm serve. Repeatable.")
-def serve(model: str, profile: str | None, **settings: Any) -> None:
-    """Serve a model with vLLM on loopback, until stopped. Prints its address and name once it answers."""
-    from trinity_ops.serving.serve import serving
-
-    profile = options_from({"profile": profile}).profile or "gpu"
-    logs = invocation.folder.logs if invocation.folder else Path(tempfile.mkdtemp(prefix="trinity-ops-serve-"))
-    try:
-        with serving(model, logs / "vllm.log", profile=profile, **settings) as server:
-            invocation.answer({"base_url": server.base_url, "model": server.name})
-            server.run_until_stopped()
-    except KeyboardInterrupt:
-        click.echo("Stopped the server.", err=True)
-
-
-@click.command()
-@click.argument("benchmark")
-@click.option("--base-url", required=True, metavar="URL", help="An OpenAI-compatible endpoint, with its /v1.")
-@click.option("--model", required=True, metavar="NAME", help="The name that the endpoint serves the model under.")
-@click.option("--out", required=True, type=_absolute, metavar="DIR", help="For the episodes and scores.json.")
-@click.option("--weights", multiple=True, metavar="LABEL=MODEL", help="Swap these in and score them. Repeatable.")
-@click.option("--concurrency", type=click.IntRange(1, 1000), default=64, show_default=True, help="Episodes at once.")
+@click.argument("benchmarks", nargs=-1)
+@checkpoint_flags
+@run_root_flag
+@store_flag
 @site_flag
-@option_flags({"profile", "eval_taskset_path", "eval_limit", "eval_samples", "overrides"})
-@click.option("--plan", "resolved", hidden=True)  # the operator resolves a benchmark's name itself
-def evaluate(
-    benchmark: str,
-    base_url: str,
-    model: str,
-    out: Path,
-    weights: tuple[str, ...],
-    concurrency: int,
-    site_file: str | None,
-    resolved: str | None,
-    **flags: Any,
-) -> None:
-    """Score a served model on a benchmark's held-out tasks. BENCHMARK is a name, or a run folder."""
-    from trinity_ops import models
-    from trinity_ops.evaluation.settings import Sampling
-
-    site = site_from(site_file)
-    options, folders = options_from(flags), _labelled_models(weights)
-    if "/" in benchmark or RunFolder(Path(benchmark)).record.exists():
-        run = Run.load(_absolute(benchmark))
-        if options.given():
-            raise OpsError(f"A run folder fixes its own settings, so {', '.join(options.given())} cannot be given.")
-        plan, template = run.plan, models.chat_template(run.base_model)
-        tasks = {name: list(tasksets.read_tasks(run.folder.held_out_tasks(name))) for name in run.held_out_tasks}
+@option_flags(SHARED_OPTIONS)
+@plan_flag
+def prepare(run_root: str | None, store: str | None, site_file: str | None, resolved: str | None, **flags: Any) -> None:
+    site = Site() if resolved else site_from(site_file)
+    if resolved:
+        plan = CheckpointPlan.model_validate_json(resolved)
     else:
-        plan = Plan.model_validate_json(resolved) if resolved else site.plan(benchmark, options)
-        template = None
-        tasks = tasksets.Tasksets(plan, Path.home() / ".cache" / "trinity-ops").held_out()
+        plan = plan_checkpoint(site, checkpoint_options_from(flags), "the flags")
+    from trinity_ops.checkpoint_runs.prepare import prepare
 
-    from trinity_ops.evaluation.evaluate import evaluate
+    result = prepare(plan, _new_run_folder(run_root, site), absolute_store(store or site.store))
+    if invocation.job_id:  # Ray would give up on the server's job after 15 minutes without a GPU
+        from trinity_ops.training.cluster import count_gpus
 
-    sampling = Sampling.of(plan, template)
-    scores = evaluate(
-        plan, tasks, sampling, base_url=base_url, model=model, out=out, weights=folders, concurrency=concurrency
-    )
-    invocation.answer(scores.model_dump(mode="json", exclude={"sampling"}), "\n".join(scores.table()))
-
-
-def _labelled_models(pairs: tuple[str, ...]) -> dict[str, Path]:
-    from trinity_ops.models import fetch_model
-
-    folders = {}
-    for pair in pairs:
-        label, _, model = pair.partition("=")
-        if not (label.isidentifier() and model) or label in folders:  # the label becomes a file's name
-            raise OpsError(f"--weights takes LABEL=MODEL, with a new one-word label each time, not {pair!r}.")
-        folders[label] = fetch_model(model)
-    return folders
+        with invocation.keeping_turn() as turn:
+            turn.wait(result["tp_size"], count_gpus)
+    invocation.answer(result)
 
 
 @click.command()
 @click.argument("benchmark")
-@click.argument("file", type=_absolute)
+@click.argument("file", type=absolute)
 @site_flag
 def score(benchmark: str, file: Path, site_file: str | None) -> None:
-    """Judge the rows of FILE, which have a response and an answer. Prints them as JSON Lines, with `correct`."""
+    """Prints the rows of FILE as JSON Lines, with `correct`."""
     from trinity_ops.verifiers.score import score_file
 
     success = site_from(site_file).benchmark(benchmark).success
@@ -180,27 +121,19 @@ def score(benchmark: str, file: Path, site_file: str | None) -> None:
 
 
 @click.command()
-@click.argument("path", type=_absolute)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def analyze(path: Path, as_json: bool) -> None:
-    """Count successes and turns in a JSON Lines dump of episodes, or in each dump of a run folder."""
-    from trinity_ops.rollouts import analysis
-
-    found = analysis.analyze_run(Run.load(path)) if path.is_dir() else {path.name: analysis.analyze_file(path)}
-    result = {name: each.model_dump(mode="json") for name, each in found.items()}
-    text = "\n\n".join(f"{name}: {each.text()}" for name, each in found.items())
-    invocation.answer(result if path.is_dir() else result[path.name], None if as_json else text)
-
-
-@click.command()
-@click.argument("run_dir", type=_absolute)
+@click.argument("run_dir", type=absolute)
 @store_flag
-def publish(run_dir: Path, store: str | None) -> None:
-    """Publish a finished run's artifacts and report."""
-    run = Run.load(run_dir)
-    from trinity_ops.results.publish import publish
+@click.option("--retention", hidden=True, default="{}")  # the site file's, from the operator
+def publish(run_dir: Path, store: str | None, retention: str) -> None:
+    run, keep = load_run(run_dir), Retention.model_validate_json(retention)
+    from trinity_ops.history.retention import prune
+    from trinity_ops.publishing.publish import publish, store_of
 
-    invocation.answer(publish(run, store))
-
-
-COMMANDS = (configure, train, merge, serve, evaluate, score, analyze, publish)
+    result = publish(run, opened := store_of(run, store), invocation.origin)
+    invocation.answer(result)
+    if keep != Retention():
+        try:
+            for place in prune(opened, run_dir.parent, keep, benchmark=result["benchmark"], spare=run_dir.name):
+                log.info("Retention removed %s", place)
+        except (OpsError, OSError) as error:
+            log.warning("The run is published, but retention stopped: %s", error)

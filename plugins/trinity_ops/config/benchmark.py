@@ -1,20 +1,22 @@
 """The benchmark file: Trinity's settings, the tasks, how success is judged, the schedule and the `cpu` profile."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from trinity_ops import shipped
 from trinity_ops.config.documents import Document, parse, read_yaml
 from trinity_ops.config.options import Count, Positive
-from trinity_ops.errors import OpsError, unknown_name
+from trinity_ops.errors import OpsError
+from trinity_ops.run_folder import CHECKPOINT_RUNS, ROLLOUT_RUNS
+from trinity_ops.success import SuccessRule
 
 # Becomes a file name and a store key.
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_]*$")]
 RowNumber = Annotated[int, Field(ge=0)]
+_D = TypeVar("_D", bound=Document)
 
 
 class TaskSource(Document):
@@ -55,19 +57,13 @@ class Success(Document):
     metric: str = "reward"
     at_least: float = 1.0
 
-    def by_reward(self, reward: float, metrics: Mapping[str, float]) -> bool:
-        values = {**metrics, "reward": reward}
-        if self.metric not in values:
-            raise OpsError(unknown_name("success metric", self.metric, values))
-        return values[self.metric] >= self.at_least
-
     @property
-    def reward_rule(self) -> str:
-        return f"{self.metric} >= {self.at_least:g}"
+    def by_reward(self) -> SuccessRule:
+        return SuccessRule(self.metric, self.at_least)
 
     @property
     def rule(self) -> str:
-        return f"the {self.verifier} verifier accepts the final answer" if self.verifier else self.reward_rule
+        return f"the {self.verifier} verifier accepts the final answer" if self.verifier else str(self.by_reward)
 
 
 class Evaluation(Document):
@@ -94,11 +90,18 @@ class Benchmark(Document):
     description: str = ""
     schedule: str | None = None
     time_limit_hours: Positive = 24
+    stall_minutes: Positive = 60
     tasks: Tasks
     success: Success = Field(default_factory=Success)
     evaluation: Evaluation = Field(default_factory=Evaluation)
     trinity: dict[str, Any]
     cpu: CpuProfile = Field(default_factory=CpuProfile)
+
+    @model_validator(mode="after")
+    def _has_a_free_name(self) -> Self:
+        if self.name in (CHECKPOINT_RUNS, ROLLOUT_RUNS):
+            raise ValueError(f"{self.name} is where one of our own DAGs publishes, so rename the file")
+        return self
 
     def on_cpu(self) -> Self:
         """All but `trinity`, which has more layers."""
@@ -125,13 +128,17 @@ def loosely(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.lower())
 
 
-def read_benchmark(file: Path, name: str) -> Benchmark:
+def read_benchmark_file(model: type[_D], file: Path, name: str) -> _D:
     document = read_yaml(file)
     if not isinstance(document, dict):
         raise OpsError(f"{file} is not a benchmark: it must hold keys such as tasks and trinity.")
     if document.setdefault("name", name) != name:
         raise OpsError(f"In {file}: a benchmark is named by its file, so remove name or rename the file.")
-    benchmark = parse(Benchmark, document, str(file))
+    return parse(model, document, str(file))
+
+
+def read_benchmark(file: Path, name: str) -> Benchmark:
+    benchmark = read_benchmark_file(Benchmark, file, name)
     if file.parent != shipped.BENCHMARKS:
         for tasks in filter(None, (benchmark.tasks, benchmark.cpu.tasks)):
             for source in (tasks.train, *tasks.held_out.values()):

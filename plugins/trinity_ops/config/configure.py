@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trinity_ops import models
-from trinity_ops.config import trinity_check, trinity_config
+from trinity_ops.config import server_settings, trinity_check, trinity_config
 from trinity_ops.config.plan import ENGINE, Plan
 from trinity_ops.config.run import Run
 from trinity_ops.config.tasksets import Tasksets, read_tasks
@@ -65,12 +65,11 @@ def configure(plan: Plan, path: Path, store: str | None) -> dict[str, Any]:
         "base_model": str(base_model),
         "trained_model": str(folder.model),
         "evaluation_dir": str(folder.evaluation),
-        # Rounding to bfloat16 would undo much of a short float32 run.
-        "merge_dtype": "bfloat16" if plan.dtype == "bfloat16" else "keep",
+        "merge_dtype": server_settings.merge_dtype(plan.dtype),
         "serve_dtype": plan.dtype,
         "max_model_len": checked.model.max_model_len,
         "tp_size": min(plan.count(f"{ENGINE}.tensor_parallel_size", 1), plan.count("cluster.gpu_per_node")),
-        "vllm_arguments": _vllm_arguments(checked),
+        "vllm_arguments": server_settings.vllm_arguments([plan]),
         "training_time_limit": plan.time_limit_hours * 3600,
     }
 
@@ -97,14 +96,3 @@ def _overlap(tasks: Tasksets, folder: RunFolder, held_out: dict[str, list[Row]])
                 "%d tasks of %s are also trained on, which flatters the score: rows %s", len(rows), name, rows[:10]
             )
     return {name: rows for name, rows in overlap.items() if rows}
-
-
-def _vllm_arguments(config: Any) -> list[str]:
-    """What a workflow that calls tools needs of the server, as it had of Trinity's engines."""
-    engine = config.explorer.rollout_model
-    switches = {
-        "enable-auto-tool-choice": engine.enable_auto_tool_choice,
-        "trust-remote-code": engine.trust_remote_code,
-    }
-    parsers = {"tool-call-parser": engine.tool_call_parser, "reasoning-parser": engine.reasoning_parser}
-    return [f"--{flag}" for flag, on in switches.items() if on] + [f"--{k}={v}" for k, v in parsers.items() if v]

@@ -1,6 +1,7 @@
 """Reading what users write, YAML files and options, into typed models, with errors that name the mistake."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,6 +32,13 @@ class Document(BaseModel):
     @classmethod
     def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
         return given
+
+    @classmethod
+    def _without_empty_fields(cls, given: dict[str, Any], aliases: Iterable[str] = ()) -> dict[str, Any]:
+        """The trigger form sends those too. An unknown key stays, to be refused."""
+        known = {*cls.model_fields, *aliases}
+        typed = {key: value.strip() if isinstance(value, str) else value for key, value in given.items()}
+        return {key: value for key, value in typed.items() if value not in (None, "") or key not in known}
 
 
 _D = TypeVar("_D", bound=Document)

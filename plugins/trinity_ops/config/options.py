@@ -77,11 +77,8 @@ class Options(Document):
     @classmethod
     def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
         renamed: dict[str, Any] = {}
-        for key, typed in given.items():
+        for key, value in cls._without_empty_fields(given, ALIASES).items():
             name = ALIASES.get(key, key)
-            value = typed.strip() if isinstance(typed, str) else typed
-            if value in (None, "") and name in cls.model_fields:  # the trigger form sends its empty fields too
-                continue
             if name in renamed and renamed[name] != value:
                 raise ValueError(f"{name} is given twice, under two names and with different values")
             renamed[name] = value
@@ -96,7 +93,21 @@ class Options(Document):
         return self.model_copy(update=weaker.given() | self.given() | {"overrides": overrides or None})
 
 
-def option_schemas() -> dict[str, dict[str, Any]]:
+class RolloutOptions(Document):
+    """Of the `analyze_rollouts` DAG."""
+
+    path: str = Field(description="A dump or a folder of them on the cluster, or an `s3://` URL.")
+    threshold: float | None = Field(None, description="Count an episode as solved when its reward is above this.")
+
+    @classmethod
+    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return cls._without_empty_fields(given)
+
+
+def option_schemas(model: type[Document] = Options) -> dict[str, dict[str, Any]]:
     """Each option's JSON schema when it is given, with its description."""
-    properties = Options.model_json_schema()["properties"]
-    return {name: schema["anyOf"][0] | {"description": schema["description"]} for name, schema in properties.items()}
+    properties = model.model_json_schema()["properties"]
+    return {
+        name: schema.get("anyOf", [schema])[0] | {"description": schema["description"]}
+        for name, schema in properties.items()
+    }

@@ -43,6 +43,7 @@ class Plan(BaseModel):
     success: Success
     evaluation: Evaluation
     time_limit_hours: float
+    stall_minutes: float
 
     @property
     def dtype(self) -> str:
@@ -106,6 +107,7 @@ def make_plan(benchmark: Benchmark, options: Options) -> Plan:
         success=benchmark.success,
         evaluation=benchmark.evaluation.model_copy(update={k: v for k, v in evaluation.items() if v is not None}),
         time_limit_hours=benchmark.time_limit_hours,
+        stall_minutes=benchmark.stall_minutes,
     )
     plan.trinity |= _split_gpus(plan, options.explorer_trainer_ratio or gpu_split.DEFAULT_RATIO)
     return plan
@@ -163,14 +165,14 @@ def _check_applicable(trinity: dict[str, Any], options: Options) -> None:
         raise OpsError("explorer_trainer_ratio does not apply when vllm_engine_num is given. Leave out one of them.")
     if trinity.get("trainer.trainer_strategy") == "megatron":
         raise OpsError("The merge cannot read Megatron checkpoints, so the run could not be evaluated. Use fsdp2.")
-    if trinity.get("model.lora_configs"):
-        raise OpsError("The merge cannot fold in LoRA adapters, so the run could not be evaluated.")
 
 
 def _check_runs_on_cpu(trinity: dict[str, Any]) -> None:
     for key, needed in cpu_settings.REQUIRED.items():
         if trinity.get(key) != needed:
             raise OpsError(f"The cpu profile needs {key} to be {needed!r}, not {trinity.get(key)!r}.")
+    if trinity.get("model.lora_configs"):
+        raise OpsError("The cpu profile cannot train LoRA: Trinity saves its adapters through CUDA.")
     if trinity.get("synchronizer.sync_method") not in ("memory", "checkpoint"):
         raise OpsError("The cpu profile needs synchronizer.sync_method to be memory or checkpoint.")
     if trinity["cluster.node_num"] * trinity["cluster.gpu_per_node"] < 2:

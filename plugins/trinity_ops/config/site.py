@@ -2,23 +2,37 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from trinity_ops import shipped
 from trinity_ops.config import dotted
-from trinity_ops.config.benchmark import Benchmark, benchmark_files, loosely, name_of, read_benchmark
+from trinity_ops.config.benchmark import Benchmark, RowNumber, benchmark_files, loosely, name_of, read_benchmark
 from trinity_ops.config.documents import Document, parse, read_yaml
 from trinity_ops.config.options import Count, Options, Profile
+from trinity_ops.config.outside import OutsideBenchmark, is_outside, read_outside
 from trinity_ops.config.plan import Plan, make_plan
 from trinity_ops.errors import OpsError, unknown_name
-
-SITE_VARIABLE = "TRINITY_OPS_SITE"
+from trinity_ops.shipped import SITE_VARIABLE
 
 
 class SiteBenchmark(Document):
     schedule: str | None = None  # left out, the benchmark file's; null, none
     options: Options = Field(default_factory=Options)
+
+
+class Retention(Document):
+    """How many of each benchmark's newest published runs keep these. Left out, all do."""
+
+    run_folders: Count | None = None
+    weights: Count | None = None
+
+
+class Digest(Document):
+    schedule: str | None = "0 8 * * *"
+    notifier: str | None = None  # the dotted path of an Airflow notifier's class
+    arguments: dict[str, Any] = Field(default_factory=dict)
 
 
 class Site(Document):
@@ -29,21 +43,31 @@ class Site(Document):
     gpu_per_node: Count | None = None
     ray_conn_id: str = "ray_default"
     aws_conn_id: str = "aws_default"
+    retries: RowNumber = 2
+    retry_delay_seconds: RowNumber = 60
     training_pool: str | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
+    retention: Retention = Field(default_factory=Retention)
+    digest: Digest = Field(default_factory=Digest)
     benchmarks_dir: Path | None = None
     benchmarks: dict[str, SiteBenchmark] = Field(default_factory=dict)
 
     def benchmark_names(self) -> list[str]:
-        return sorted({self.name_of(file.stem) for file in self._files()})
+        """Those that train, and so have a DAG."""
+        names = sorted({self.name_of(file.stem) for file in self._files()})
+        return [name for name in names if not is_outside(self._files_for(name)[-1])]
 
     def benchmark(self, name: str) -> Benchmark:
         """Reads only that benchmark's file, so that a broken one harms no other."""
-        files = self._files_for(name)
-        own = [file for file in files if file.parent != shipped.BENCHMARKS]
-        if len(own) > 1:
-            raise OpsError(f"{own[0]} and {own[1]} have the same name. Rename one.")
-        return read_benchmark(files[-1], name_of(files[0]))  # the site's own file replaces a shipped one
+        if is_outside(file := self._file_for(name)):
+            raise OpsError(f"{name} is an outside benchmark, which trains nothing. Give it a --checkpoint to score.")
+        return read_benchmark(file, self.name_of(name))
+
+    def evaluation_plan(self, name: str, options: Options) -> Plan | OutsideBenchmark:
+        if not is_outside(file := self._file_for(name)):
+            return self.plan(name, options)
+        name = self.name_of(name)
+        return read_outside(file, name).limited_to(self.options_for(name, options).eval_limit)
 
     def plan(self, name: str, options: Options) -> Plan:
         """`options` beat the site's, which beat the benchmark file."""
@@ -77,14 +101,19 @@ class Site(Document):
         raise OpsError(f"No {key} is set. Put it in the site file, and name that file in {SITE_VARIABLE}.")
 
     def _files(self) -> list[Path]:
-        return [
-            file for folder in (shipped.BENCHMARKS, self.benchmarks_dir) if folder for file in benchmark_files(folder)
-        ]
+        folders = filter(None, (shipped.BENCHMARKS, shipped.RECIPES, self.benchmarks_dir))
+        return [file for folder in folders for file in benchmark_files(folder)]
+
+    def _file_for(self, name: str) -> Path:
+        files = self._files_for(name)
+        if len(own := [file for file in files if not file.is_relative_to(shipped.BENCHMARKS)]) > 1:
+            raise OpsError(f"{own[0]} and {own[1]} have the same name. Rename one.")
+        return files[-1]  # the site's own file replaces a shipped one
 
     def _files_for(self, name: str) -> list[Path]:
         if files := [file for file in self._files() if loosely(file.stem) == loosely(name)]:
             return files
-        raise OpsError(unknown_name("benchmark", name, self.benchmark_names()))
+        raise OpsError(unknown_name("benchmark", name, set(map(name_of, self._files()))))
 
 
 def load_site(path: str | Path | None = None) -> Site:

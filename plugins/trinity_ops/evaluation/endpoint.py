@@ -1,20 +1,15 @@
 """An OpenAI-compatible endpoint, asked with every setting stated."""
 
-import os
 from typing import Any
-from urllib.parse import urlsplit
 
 import openai
 from openai.types.chat import ChatCompletion
 
+from trinity_ops.episode import Message
 from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.processes import LOOPBACK
-
-Message = dict[str, Any]
+from trinity_ops.serving.endpoints import api_key, is_loopback
 
 REQUEST_SECONDS = 1800
-# Not OPENAI_API_KEY, which would then be sent to whatever endpoint is named.
-KEY_VARIABLE = "TRINITY_OPS_API_KEY"
 # What a workflow may ask for. Its other arguments are about sampling, which is the benchmark's to decide.
 _WORKFLOWS_OWN = ("stop", "tools", "tool_choice", "parallel_tool_calls", "response_format")
 
@@ -24,10 +19,10 @@ class Endpoint:
         self.model, self.sampling = model, sampling
         self.client = openai.OpenAI(
             base_url=base_url,
-            api_key=os.environ.get(KEY_VARIABLE, "none"),
+            api_key=api_key(),
             timeout=REQUEST_SECONDS,
             max_retries=3,
-            http_client=openai.DefaultHttpxClient(trust_env=urlsplit(base_url).hostname != LOOPBACK),  # past any proxy
+            http_client=openai.DefaultHttpxClient(trust_env=not is_loopback(base_url)),
         )
         self._tokenize_url = f"{base_url.rstrip('/').removesuffix('/v1')}/tokenize"
 

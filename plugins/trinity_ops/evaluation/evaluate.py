@@ -1,87 +1,108 @@
-"""The evaluate stage: every held-out task, for each set of weights, with every episode kept."""
+"""The evaluate stage: every benchmark for each set of weights, on one server, with every episode kept."""
 
 import logging
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
-from trinity_ops.config.plan import Plan
-from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation import statistics
+from trinity_ops.evaluation.episode_log import EpisodeLog
+from trinity_ops.evaluation.exam import Exam, Target
 from trinity_ops.evaluation.scores import SCORES_FILE, ModelScores, Scores
-from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.evaluation.workers import workers
-from trinity_ops.files import set_aside, write_atomically
-from trinity_ops.serving.swap import WeightSwapper
-from trinity_ops.tables import Row
+from trinity_ops.files import json_digest, set_aside, write_atomically
+from trinity_ops.serving import restarts
+from trinity_ops.serving.speed import Load, measure_speed
+from trinity_ops.serving.swap import WeightSwapper, WrongWeights
 
 log = logging.getLogger(__name__)
 
-PROGRESS_SECONDS = 15
+AS_SERVED = "model"  # the label when no weights are swapped in
 
 
 def evaluate(
-    plan: Plan,
-    tasks: Mapping[str, list[Row]],
-    sampling: Sampling,
-    *,
-    base_url: str,
-    model: str,
-    out: Path,
-    weights: Mapping[str, Path],
-    concurrency: int,
-) -> Scores:
-    """Score each of `weights` in turn on one server or, if there are none, whatever the endpoint serves."""
-    labels = list(weights) or ["model"]
-    swapper = WeightSwapper(base_url, model, weights) if weights else None
-    if earlier := set_aside([out / SCORES_FILE, *(out / f"{label}.jsonl" for label in labels)], out / "earlier_tries"):
-        log.warning("An earlier evaluation is kept in %s", earlier)
-    out.mkdir(parents=True, exist_ok=True)
+    exams: Sequence[Exam], target: Target, weights: Mapping[str, Path], load: Load | None = None
+) -> dict[str, Scores]:
+    """Score each of `weights` in turn or, if there are none, whatever the endpoint serves. `load` times the server."""
+    swapper = WeightSwapper(weights) if weights else None
+    digests: Mapping[str, str | None] = swapper.digests if swapper else {AS_SERVED: None}
+    logs: dict[str, dict[str, EpisodeLog]] = {label: {} for label in digests}
+    for exam in exams:
+        set_aside([exam.out / SCORES_FILE], exam.out / "earlier_tries")
+        for label, digest in digests.items():
+            identity = json_digest([exam.settings, digest or [target.base_url, target.model]])
+            logs[label][exam.name] = EpisodeLog(exam.out / f"{label}.jsonl", exam.episodes, identity)
+    every_log = [each for own in logs.values() for each in own.values()]
 
-    outcomes, results = {}, {}
-    for label in labels:
-        digest = swapper.digests[label] if swapper else None
-        todo = [
-            (Episode(taskset=name, task=index, sample=sample, weights=digest), row)
-            for name, rows in tasks.items()
-            for index, row in enumerate(rows)
-            for sample in range(plan.evaluation.samples)
-        ]
-        with (
-            swapper.loaded(label) if swapper else nullcontext(),
-            workers(plan, base_url, model, sampling, concurrency) as play_all,
-        ):
-            outcomes[label] = own = _keep(play_all(todo), len(todo), out / f"{label}.jsonl")
-        results[label] = ModelScores(
-            weights=digest,
-            overall=statistics.score(own),
-            by_taskset={name: statistics.score([o for o in own if o.taskset == name]) for name in tasks},
+    target = replace(target, model=restarts.current_name(target.base_url, target.model))
+    while True:
+        failure, speed = None, None
+        try:
+            if swapper:
+                swapper.identify(target.base_url, target.model)
+            for label, digest in digests.items():
+                _play(exams, logs[label], target, swapper, label, digest)
+            speed = measure_speed(target.base_url, target.model, load) if load else None
+        except OpsError as error:
+            failure = error
+        troubled = failure or any(each.errors for each in every_log)
+        if not troubled or (name := restarts.current_name(target.base_url, target.model)) == target.model:
+            break
+        log.warning("The server died and came back. Resuming")
+        target = replace(target, model=name)
+        for each in every_log:
+            each.forget_errors()
+    if failure:
+        raise failure
+
+    results = {}
+    for exam in exams:
+        own = {label: logs[label][exam.name] for label in digests}
+        first, *_, last = [list(each.finished.values()) for each in own.values()] * 2
+        results[exam.name] = scores = Scores(
+            success_rule=exam.success_rule,
+            sampling=exam.sampling,
+            models={label: _model_scores(each, digests[label]) for label, each in own.items()},
+            change=statistics.change(first, last) if len(own) > 1 else None,
+            serving=speed,
+            resumed=any(each.resumed for each in own.values()),
         )
-        log.info("%s: solved %s", label, results[label].overall.solved.text(".1%"))
-
-    change = statistics.change(outcomes[labels[0]], outcomes[labels[-1]]) if len(labels) > 1 else None
-    scores = Scores(success_rule=plan.success.rule, sampling=sampling, models=results, change=change)
-    write_atomically(out / SCORES_FILE, scores.model_dump_json(indent=2))
-    return scores
+        write_atomically(exam.out / SCORES_FILE, scores.model_dump_json(indent=2))
+    for each in every_log:
+        each.close()
+    return results
 
 
-def _keep(episodes: Iterator[Episode], total: int, path: Path) -> list[Episode]:
-    """Write each episode as it ends. One that could not be played fails the stage, as a score would then be false."""
-    outcomes: list[Episode] = []
-    log.info("%s: playing %d episodes", path.stem, total)
-    reported = time.monotonic()
-    with path.open("w", encoding="utf-8", buffering=1) as file:
-        for episode in episodes:
-            file.write(episode.model_dump_json() + "\n")
-            if episode.success is None or episode.reward is None:
-                raise OpsError(
-                    f"Task {episode.task} of {episode.taskset} could not be played: {episode.error} "
-                    f"({len(outcomes)} of {total} episodes finished, and are in {path})"
-                )
-            outcomes.append(episode.model_copy(update={"messages": [], "metrics": {}}))  # those are on disk
-            if time.monotonic() - reported > PROGRESS_SECONDS:
-                log.info("%s: %d/%d episodes", path.stem, len(outcomes), total)
-                reported = time.monotonic()
-    return outcomes
+def _play(
+    exams: Sequence[Exam],
+    logs: Mapping[str, EpisodeLog],
+    target: Target,
+    swapper: WeightSwapper | None,
+    label: str,
+    digest: str | None,
+) -> None:
+    if not (todo := [exam for exam in exams if not logs[exam.name].is_full]):
+        return
+    try:
+        with swapper.loaded(label) if swapper else nullcontext():
+            for exam in todo:
+                kept = logs[exam.name]
+                log.info("%s: playing %d episodes of %s", label, exam.episodes - len(kept.finished), exam.name)
+                with closing(exam.play(target, label, set(kept.finished))) as episodes:
+                    kept.add(episodes, digest)
+                log.info("%s: solved %s", label, _model_scores(kept, digest).overall.solved.text(".1%"))
+    except WrongWeights:
+        for exam in todo:
+            logs[exam.name].discard()  # there is no telling which weights played them
+        raise
+
+
+def _model_scores(kept: EpisodeLog, digest: str | None) -> ModelScores:
+    outcomes = [*kept.finished.values(), *kept.errors]
+    tasksets = sorted({outcome.taskset for outcome in kept.finished.values()})
+    return ModelScores(
+        weights=digest,
+        overall=statistics.score(outcomes),
+        by_taskset={name: statistics.score([each for each in outcomes if each.taskset == name]) for name in tasksets},
+    )

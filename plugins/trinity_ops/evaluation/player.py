@@ -6,6 +6,7 @@ import math
 import zlib
 from typing import Any
 
+import msgspec
 from trinity.common.config import FormatConfig, GenerationConfig
 from trinity.common.workflows import Task
 
@@ -37,7 +38,7 @@ class Player:
         except Exception as error:  # the workflow and the reward are the user's code
             outcome = {"error": f"{type(error).__name__}: {error}"}
         played = {"messages": model.transcript, "turns": model.turns, "truncated": model.truncated}
-        return episode.model_copy(update=outcome | played)
+        return msgspec.structs.replace(episode, **outcome, **played, response_tokens=model.response_tokens)
 
     def _outcome(self, model: ServedModel, row: Row) -> dict[str, Any]:
         workflow, guard = self._make_workflow(model, row), None
@@ -52,7 +53,7 @@ class Player:
             raise ValueError(f"the workflow gave the reward {last.reward}")
         reward = float(last.reward)
         metrics = {name: float(value) for name, value in (last.metrics or {}).items() if math.isfinite(value)}
-        rewarded = self._success.by_reward(reward, metrics)
+        rewarded = self._success.by_reward.holds(reward, metrics)
         stuck = bool(guard and guard.timed_out)
         outcome = {"reward": reward, "metrics": metrics, "success": rewarded, "verifier_timed_out": stuck}
         if self._success.verifier:

@@ -3,9 +3,9 @@
 from pydantic import BaseModel
 
 from trinity_ops.evaluation.settings import Sampling
+from trinity_ops.serving.speed import ServingSpeed
 
 SCORES_FILE = "scores.json"
-BASE, TRAINED = "base", "trained"  # the labels of a benchmark run's two sets of weights
 
 
 class Estimate(BaseModel):
@@ -23,17 +23,19 @@ class Estimate(BaseModel):
 class Score(BaseModel):
     tasks: int
     episodes: int
+    errors: int  # further episodes that could not be played, and are no part of any score
     solved: Estimate
     reward: Estimate
     well_formed: float | None  # shares of the episodes
-    truncated: float
+    truncated: float | None
     disputed: int  # episodes on which the training reward and the verifier disagree
     verifier_timeouts: int
 
     def remarks(self) -> str:
         parts = {
             f"{self.well_formed or 0:.0%} kept to the format": self.well_formed is not None,
-            f"{self.truncated:.0%} ran into a length limit": self.truncated,
+            f"{self.errors} could not be played, and are left out": self.errors,
+            f"{self.truncated or 0:.0%} ran into a length limit": self.truncated,
             f"the training reward and the verifier disagree on {self.disputed}": self.disputed,
             f"a verifier was stopped on {self.verifier_timeouts}": self.verifier_timeouts,
         }
@@ -55,9 +57,16 @@ class Change(BaseModel):
 
 class Scores(BaseModel):
     success_rule: str
-    sampling: Sampling
+    sampling: Sampling | None  # None for an outside benchmark
     models: dict[str, ModelScores]
     change: Change | None
+    serving: ServingSpeed | None
+    resumed: bool
+
+    @property
+    def last(self) -> Score:
+        """Of the trained model, or of the latest step."""
+        return [*self.models.values()][-1].overall
 
     def rows(self) -> list[tuple[str, str, str]]:
         """The label, the share solved and the mean reward: of each model, of each of several sets, and the change."""

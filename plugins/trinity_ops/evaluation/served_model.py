@@ -10,7 +10,8 @@ import torch
 from openai.types.chat import ChatCompletion
 from trinity.common.experience import Experience
 
-from trinity_ops.evaluation.endpoint import Endpoint, Message
+from trinity_ops.episode import Message
+from trinity_ops.evaluation.endpoint import Endpoint
 
 
 class ServedModel:
@@ -23,7 +24,7 @@ class ServedModel:
         self._history: list[Experience] = []
         self.model_path = self.model_name = endpoint.model
         self.transcript: list[Message] = []
-        self.turns = 0
+        self.turns = self.response_tokens = 0
         self.truncated = False
         self.failure: openai.OpenAIError | None = None  # kept, in case the workflow swallows it
 
@@ -81,6 +82,7 @@ class ServedModel:
         self.turns += 1
         self.truncated |= choice.finish_reason == "length"
         lengths = (reply.usage.prompt_tokens, reply.usage.completion_tokens) if reply.usage else (1, 1)
+        self.response_tokens += reply.usage.completion_tokens if reply.usage else 0
         self._history.append(_experience(text, *lengths))
         return reply
 

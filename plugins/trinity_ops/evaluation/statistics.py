@@ -14,24 +14,27 @@ UPPER_QUANTILE = 0.975
 Z = NormalDist().inv_cdf(UPPER_QUANTILE)
 
 
-def score(outcomes: Sequence[Episode]) -> Score:
-    solved, rewards = zip(*_task_means(outcomes).values(), strict=True)
+def score(attempts: Sequence[Episode]) -> Score:
+    outcomes = [attempt for attempt in attempts if not attempt.error]
+    cut_off = [outcome.truncated for outcome in outcomes if outcome.truncated is not None]
+    solved, rewards = zip(*task_means(outcomes).values(), strict=True)
     formats = [outcome.well_formed for outcome in outcomes if outcome.well_formed is not None]
     return Score(
         tasks=len(solved),
         episodes=len(outcomes),
+        errors=len(attempts) - len(outcomes),
         solved=share(solved, len(outcomes)),
         reward=mean(rewards),
         well_formed=fmean(formats) if formats else None,
-        truncated=fmean(outcome.truncated for outcome in outcomes),
+        truncated=fmean(cut_off) if cut_off else None,
         disputed=sum(outcome.disputed for outcome in outcomes),
         verifier_timeouts=sum(outcome.verifier_timed_out for outcome in outcomes),
     )
 
 
 def change(before: Sequence[Episode], after: Sequence[Episode]) -> Change:
-    old, new = _task_means(before), _task_means(after)
-    solved, reward = ([new[task][column] - old[task][column] for task in old] for column in (0, 1))
+    old, new = task_means(before), task_means(after)
+    solved, reward = ([new[task][column] - old[task][column] for task in old if task in new] for column in (0, 1))
     return Change(solved=share_difference(solved), reward=mean(reward))
 
 
@@ -62,7 +65,7 @@ def mean(values: Sequence[float]) -> Estimate:
     return Estimate(value=centre, low=centre - half, high=centre + half)
 
 
-def _task_means(outcomes: Iterable[Episode]) -> dict[tuple[str, int], tuple[float, float]]:
+def task_means(outcomes: Iterable[Episode]) -> dict[tuple[str, int | str], tuple[float, float]]:
     by_task = defaultdict(list)
     for outcome in outcomes:
         by_task[outcome.taskset, outcome.task].append(outcome)

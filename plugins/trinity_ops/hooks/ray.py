@@ -3,22 +3,24 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import httpx
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from trinity_ops.errors import OpsError
-from trinity_ops.ray_jobs import RayJobs, http_client
+from trinity_ops.ray_jobs import RayJobs, dashboard_url, http_client
 
 _T = TypeVar("_T")
+
+OUTAGE_SECONDS = 600
 
 
 class RayHook(BaseHook):
     """A Ray cluster, by its dashboard's address and its token.
 
-    :param ray_conn_id: a connection of type `ray`.
+    :param ray_conn_id: a connection of type `ray`. `outage_seconds` in its extra is how long to wait for an answer.
     """
 
     conn_type = "ray"
@@ -34,30 +36,41 @@ class RayHook(BaseHook):
     async def jobs(self) -> AsyncIterator[RayJobs]:
         # In a thread, as the lookup and loading certificates both block. `aget_connection` fails under `dags test`.
         async with await asyncio.to_thread(self.get_conn) as http:
-            yield RayJobs(http)
+            yield RayJobs(http, self._outage_seconds)
 
-    def run(self, action: Callable[[RayJobs], Awaitable[_T]]) -> _T:
+    def run(self, action: Callable[[RayJobs], Awaitable[_T]], *, patient: bool = True) -> _T:
         """Do one thing from blocking code."""
 
         async def act(http: httpx.AsyncClient) -> _T:
             async with http:
-                return await action(RayJobs(http))
+                return await action(RayJobs(http, self._outage_seconds if patient else 0))
 
         return asyncio.run(act(self.get_conn()))
 
     def get_conn(self) -> httpx.AsyncClient:
+        connection = self._connection()
+        self._outage_seconds = float(connection.extra_dejson.get("outage_seconds", OUTAGE_SECONDS))
+        return http_client(connection.host, connection.password, connection.port)
+
+    def _connection(self) -> Any:
         try:
             connection = self.get_connection(self.ray_conn_id)
         except AirflowNotFoundException:
             raise OpsError(f"Airflow has no connection {self.ray_conn_id!r}. Add one of type Ray.") from None
-        if not (host := connection.host):
+        if not connection.host:
             raise OpsError(f"The connection {self.ray_conn_id!r} has no host. Give the Ray dashboard's address.")
-        return http_client(host, connection.password, connection.port)
+        return connection
+
+    def page_of(self, job_id: str) -> str:
+        """In Ray's dashboard."""
+        connection = self._connection()
+        url = dashboard_url(connection.host, connection.port).copy_with(userinfo=b"")
+        return f"{str(url).rstrip('/')}/#/jobs/{job_id}"
 
     def test_connection(self) -> tuple[bool, str]:
         """For the Test button of Airflow's connection form."""
         try:
-            self.run(lambda jobs: jobs.job("connection-test"))
+            self.run(RayJobs.check, patient=False)
         except OpsError as error:
             return False, str(error)
         return True, "Ray's jobs API answers."

@@ -10,11 +10,13 @@ from airflow.utils.db import initdb
 
 from trinity_ops.jobs import AnswerKind, answer_line
 from trinity_ops.operators import base
-from trinity_ops.pipeline import benchmark_dag
+from trinity_ops.operators.verdict import TEXT
+from trinity_ops.pipeline import benchmark_dag, checkpoint_dag
+from trinity_ops.run_folder import CHECKPOINT_RUNS
 from trinity_ops.triggers import ray_job
 
 
-def main(launch: str, benchmark: str, conf: str) -> None:
+def main(launch: str, name: str, conf: str) -> None:
     output = os.dup(sys.stdout.fileno())  # Airflow redirects standard output while a task runs
 
     def tell(kind: AnswerKind, value: Any) -> None:
@@ -31,9 +33,10 @@ def main(launch: str, benchmark: str, conf: str) -> None:
     for logger, level in ((ray_job.log, logging.INFO), (base.log, logging.DEBUG)):
         logger.setLevel(level)
         logger.addHandler(Progress())
-    verdict = benchmark_dag(benchmark).test(run_conf=json.loads(conf), logical_date=None).get_task_instance("verdict")
-    if result := verdict.xcom_pull(task_ids="verdict"):
-        tell("result", result["text"])
+    dag = checkpoint_dag() if name == CHECKPOINT_RUNS else benchmark_dag(name)
+    verdict = dag.test(run_conf=json.loads(conf), logical_date=None).get_task_instance("verdict")
+    if text := verdict.xcom_pull(task_ids="verdict", key=TEXT):
+        tell("result", [text, verdict.state == "success"])
     elif cause := verdict.xcom_pull(task_ids="verdict", key=base.CAUSE):
         tell("error", cause)
 

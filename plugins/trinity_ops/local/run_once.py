@@ -10,15 +10,14 @@ import time
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from trinity_ops.config.options import Options
-from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
 from trinity_ops.jobs import read_answer
 from trinity_ops.local.dlc import Pod
 from trinity_ops.local.ray_nodes import RayHead, ray_head
-from trinity_ops.local.workspace import airflow_environment, prepare_embedded_ray
+from trinity_ops.local.workspace import Needs, airflow_environment, prepare_embedded_ray
 from trinity_ops.processes import Child, running
 from trinity_ops.ray_jobs import RayJobs, http_client
 from trinity_ops.run_folder import make_run_id
@@ -26,8 +25,10 @@ from trinity_ops.run_folder import make_run_id
 log = logging.getLogger(__name__)
 
 
-def run_once(plan: Plan, options: Options, site: Site, home: Path, ray_url: str | None, pod: Pod | None) -> list[str]:
-    """Show the run's progress, and return its verdict as lines of text.
+def run_once(
+    dag: str, conf: dict[str, Any], needs: Needs, site: Site, home: Path, ray_url: str | None, pod: Pod | None
+) -> tuple[list[str], bool]:
+    """Show the progress of a benchmark's DAG or of `eval_checkpoint`. Return its verdict, and whether that is good.
 
     Ray is the cluster at `ray_url`, or one formed with the other pods of `pod`, or else this machine alone.
     """
@@ -36,12 +37,13 @@ def run_once(plan: Plan, options: Options, site: Site, home: Path, ray_url: str 
     with ExitStack() as stack:
         head, token, jobs = None, os.environ.get("RAY_AUTH_TOKEN"), list[str]()
         if ray_url:
+            asyncio.run(_check_reachable(ray_url, token))  # a task would wait ten minutes for it
             stack.callback(_stop_jobs, ray_url, token, jobs)  # that cluster outlives us
         else:
-            logical_gpus = prepare_embedded_ray([plan], pod.world_size if pod else 1)
+            logical_gpus = prepare_embedded_ray([needs], pod.world_size if pod else 1)
             if pod and pod.rank:
                 pod.follow(logs, logical_gpus)
-                return ["Rank 0 has ended. Its log has the verdict, and its exit status is the run's."]
+                return ["Rank 0 has ended. Its log has the verdict, and its exit status is the run's."], True
             log.info("Starting Ray")
             head = stack.enter_context(
                 pod.lead(logs, logical_gpus) if pod else ray_head(logs / "ray.log", logical_gpus)
@@ -49,16 +51,14 @@ def run_once(plan: Plan, options: Options, site: Site, home: Path, ray_url: str 
             ray_url, token = head.url, head.token
 
         log.info("Starting Airflow")
-        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, plan.benchmark]
+        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, dag]
         # A database of its own, so that a run never meets `up`, or what an interrupted run left.
         env = airflow_environment(logs / "airflow", site, ray_url, token)
-        airflow = stack.enter_context(
-            running("Airflow", [*command, json.dumps(options.given())], logs / "airflow.log", env)
-        )
+        airflow = stack.enter_context(running("Airflow", [*command, json.dumps(conf)], logs / "airflow.log", env))
         return _follow(airflow, launch, head, jobs)
 
 
-def _follow(airflow: Child, launch: str, head: RayHead | None, jobs: list[str]) -> list[str]:
+def _follow(airflow: Child, launch: str, head: RayHead | None, jobs: list[str]) -> tuple[list[str], bool]:
     started = time.monotonic()
     for line in airflow.follow():
         match read_answer(launch, line or ""):
@@ -66,13 +66,18 @@ def _follow(airflow: Child, launch: str, head: RayHead | None, jobs: list[str]) 
                 log.info("[%2d:%02d] %s", *divmod(time.monotonic() - started, 60), text)
             case {"job": job_id}:
                 jobs.append(job_id)
-            case {"result": lines}:
-                return list(lines)
+            case {"result": [lines, passed]}:
+                return lines, passed
             case {"error": message}:
                 raise OpsError(message)
         if head:
             head.child.check_alive()
     raise airflow.failure("ended without a verdict")
+
+
+async def _check_reachable(ray_url: str, token: str | None) -> None:
+    async with http_client(ray_url, token) as http:
+        await RayJobs(http).check()
 
 
 def _stop_jobs(ray_url: str, token: str | None, job_ids: list[str]) -> None:

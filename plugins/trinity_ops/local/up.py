@@ -19,12 +19,14 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
 from trinity_ops.local.ray_nodes import ray_head
-from trinity_ops.local.workspace import airflow_environment, prepare_embedded_ray
+from trinity_ops.local.workspace import Needs, airflow_environment, prepare_embedded_ray
 from trinity_ops.processes import LOOPBACK, Child, free_ports, running
+from trinity_ops.run_folder import CHECKPOINT_RUNS, ROLLOUT_RUNS
 
 log = logging.getLogger(__name__)
 
 USER = "admin"
+OTHER_DAGS = (CHECKPOINT_RUNS, ROLLOUT_RUNS, "nightly_digest")
 START_SECONDS = 300
 # `airflow standalone` would open the log servers to the network. The UI reads the log files directly instead.
 SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"], ["triggerer", "--skip-serve-logs"])
@@ -53,7 +55,7 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
             raise OpsError(f"`trinity-ops up` is already running in {home}. Stop it, or pass another --home.") from None
         if port:
             _check_free(port)
-        logical_gpus = prepare_embedded_ray(plans, nodes=1)
+        logical_gpus = prepare_embedded_ray([Needs.of(plan) for plan in plans], nodes=1)
         log.info("Starting Ray")
         head = stack.enter_context(ray_head(logs / "ray.log", logical_gpus))
 
@@ -76,7 +78,7 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
             stack.enter_context(running(f"Airflow's {name}", ["airflow", name, *more], logs / f"{name}.log", env))
             for name, *more in SERVICES
         ]
-        _unpause(airflow, url, password, [f"bench_{plan.benchmark}" for plan in plans])
+        _unpause(airflow, url, password, [*(f"bench_{plan.benchmark}" for plan in plans), *OTHER_DAGS])
 
         shell_file = _write_shell_file(airflow_home, env)
         welcome = f"""\

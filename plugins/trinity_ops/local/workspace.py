@@ -6,12 +6,13 @@ import secrets
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 from trinity_ops import shipped
 from trinity_ops.config.documents import dump_yaml
 from trinity_ops.config.options import Options
 from trinity_ops.config.plan import Plan
-from trinity_ops.config.site import SITE_VARIABLE, Site, SiteBenchmark
+from trinity_ops.config.site import Site, SiteBenchmark
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
 from trinity_ops.local.ray_nodes import count_gpus
@@ -31,20 +32,36 @@ def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, op
         run_root=str(Path(site.run_root or home / "runs").expanduser().absolute()),
         store=store or site.store or str(home / "store"),
         benchmarks=benchmarks,
+        retention=site.retention,
+        retries=site.retries,
+        retry_delay_seconds=site.retry_delay_seconds,
+        digest=site.digest if scheduled else site.digest.model_copy(update={"schedule": None}),
     )
 
 
-def prepare_embedded_ray(plans: Sequence[Plan], nodes: int) -> int | None:
+class Needs(NamedTuple):
+    """What a run asks of the cluster."""
+
+    profile: str
+    nodes: int
+    gpus_each: int
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Needs":
+        return cls(plan.profile, plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node"))
+
+
+def prepare_embedded_ray(runs: Sequence[Needs], nodes: int) -> int | None:
     """Refuse what `nodes` machines like this one cannot run. Returns each one's logical GPUs, or None for real ones."""
     if not find_spec("trinity"):
         raise OpsError("This needs the `cluster` extra, which `make install` installs. `run` can also take --ray-url.")
     # With no keys, boto3 would ask a cloud metadata address. On EC2, set this to false to use the instance's role.
     os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     os.environ["no_proxy"] = ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy", os.environ.get("NO_PROXY"))]))
-    if any(plan.count("cluster.node_num") > nodes for plan in plans):
+    if any(run.nodes > nodes for run in runs):
         raise OpsError(f"The cluster here has {nodes} node(s), so node_num cannot be more. See --ray-url and --dlc.")
-    if all(plan.profile == "cpu" for plan in plans):
-        return max(plan.count("cluster.gpu_per_node") for plan in plans)
+    if all(run.profile == "cpu" for run in runs):
+        return max(run.gpus_each for run in runs)
     if not count_gpus():
         raise OpsError("This machine has no GPU. Pass --profile cpu for a small run that needs none.")
     return None
@@ -60,7 +77,7 @@ def airflow_environment(airflow_home: Path, site: Site, ray_url: str, token: str
         {"name": "benchmarks", "classpath": "trinity_ops.bundle.BenchmarksBundle", "kwargs": {"refresh_interval": 10}},
     ]
     return dict.fromkeys(name for name in os.environ if name.startswith("AIRFLOW")) | {
-        SITE_VARIABLE: str(site_file),
+        shipped.SITE_VARIABLE: str(site_file),
         "AIRFLOW_HOME": str(airflow_home),
         "AIRFLOW_CONN_RAY_DEFAULT": json.dumps(connection),
         "AIRFLOW_CONN_AWS_DEFAULT": json.dumps({"conn_type": "aws"}),  # boto3's usual variables and files

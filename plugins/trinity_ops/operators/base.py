@@ -3,19 +3,22 @@
 import logging
 import re
 import secrets
-import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import PurePosixPath
 from typing import Any, ClassVar
 
-from airflow.sdk import BaseOperator, Context
+from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk.exceptions import AirflowFailException
 
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.ray_jobs import RayJobs
+from trinity_ops.operators.links import RayJobLink
+from trinity_ops.ray_jobs import RayJobs, job_command
 from trinity_ops.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
+from trinity_ops.turns import WAIT_SECONDS
 
 log = logging.getLogger(__name__)
 
@@ -35,9 +38,21 @@ def run_id_of(context: Context, benchmark: str) -> str:
     )
 
 
+def origin_of(context: Context) -> dict[str, str]:
+    return {"dag_id": context["ti"].dag_id, "run_id": context["ti"].run_id}
+
+
+def new_run_dir(context: Context, run_root: str, benchmark: str) -> str:
+    return str(PurePosixPath(run_root, run_id_of(context, benchmark)))
+
+
 def flags(**values: Any) -> list[str]:
     """With `=`, so that a value can never pass for a flag."""
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None]
+
+
+class LastingFailure(OpsError, AirflowFailException):
+    """Airflow does not retry it."""
 
 
 @contextmanager
@@ -46,7 +61,7 @@ def leaving_cause(context: Context) -> Iterator[None]:
         yield
     except OpsError as error:
         context["ti"].xcom_push(key=CAUSE, value=str(error))
-        raise error from None
+        raise (error if isinstance(error, Transient) else LastingFailure(str(error))) from None
 
 
 class RayJobOperator(BaseOperator):
@@ -60,9 +75,11 @@ class RayJobOperator(BaseOperator):
 
     template_fields: Sequence[str] = ("run_dir", "time_limit")
     ui_color = "#dbeafe"
+    operator_extra_links: Collection[BaseOperatorLink] = (RayJobLink(),)
 
     stage: ClassVar[str]
     stays_up: ClassVar[bool] = False
+    waits_for_gpus: ClassVar[bool] = False  # which its time limit does not count
 
     def __init__(
         self,
@@ -79,6 +96,7 @@ class RayJobOperator(BaseOperator):
         self.run_dir = run_dir
         self.node_selector = node_selector
         self.time_limit = time_limit
+        self.ray_job_url = ""
         self._job_id: str | None = None
 
     def arguments(self, context: Context) -> list[str]:
@@ -95,29 +113,31 @@ class RayJobOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         with leaving_cause(context):
             job_id = self._submit_or_reattach(context, self.arguments(context))
-        deadline = time.time() + float(self.time_limit) + _DEADLINE_GRACE_SECONDS
+        self.ray_job_url = RayHook(self.ray_conn_id).page_of(job_id)
+        deadline = time.time() + float(self.time_limit) + _DEADLINE_GRACE_SECONDS + self.waits_for_gpus * WAIT_SECONDS
         trigger = RayJobTrigger(job_id, self.ray_conn_id, self.task_id, deadline, self.stays_up)
         self.defer(trigger=trigger, method_name="execute_complete")
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         # The store outlives a clear too, and a cleared task must really run again. A job that we merely lost sight
         # of may still be running, though, and the next try must find it.
+        self.ray_job_url = RayHook(self.ray_conn_id).page_of(event["job_id"])
         if "result" in event:
             context["task_state_store"].delete(_JOB)
         with leaving_cause(context):
             if "error" in event:
-                raise OpsError(event["error"])
+                raise (Transient if event.get("transient") else OpsError)(event["error"])
         return {**event["result"], "job_id": event["job_id"]}
 
     def on_kill(self) -> None:
         """Only between submitting and deferring. After that the trigger owns the job."""
         if self._job_id:
-            RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(str(self._job_id)))
+            RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(str(self._job_id)), patient=False)
 
     def _submit_or_reattach(self, context: Context, arguments: list[str]) -> str:
         def command(job_id: str) -> str:
-            job = flags(job_id=job_id, run_dir=self.run_dir, time_limit=self.time_limit)
-            return shlex.join(["trinity-ops", *job, self.stage, *arguments])  # Ray hands this to a shell
+            job = flags(run_dir=self.run_dir, time_limit=self.time_limit)
+            return job_command(job_id, [*job, self.stage, *arguments], origin_of(context))
 
         hook, state = RayHook(self.ray_conn_id), context["task_state_store"]
         if (earlier_id := str(state.get(_JOB, ""))) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):

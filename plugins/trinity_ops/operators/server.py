@@ -23,6 +23,7 @@ class VllmServeOperator(RayJobOperator):
     :param dtype: the precision to serve in. Default: vLLM's choice, or float32 on `cpu`.
     :param max_model_len: the longest prompt plus reply, in tokens.
     :param tp_size: the GPUs to reserve and spread the model over.
+    :param port: the port to listen on. Default: a free one.
     :param vllm_arguments: more flags for `vllm serve`.
     """
 
@@ -30,7 +31,7 @@ class VllmServeOperator(RayJobOperator):
     stays_up = True
     template_fields: Sequence[str] = (
         *RayJobOperator.template_fields,
-        *("model", "profile", "dtype", "max_model_len", "tp_size", "vllm_arguments"),
+        *("model", "profile", "dtype", "max_model_len", "tp_size", "port", "vllm_arguments"),
     )
 
     def __init__(
@@ -41,6 +42,7 @@ class VllmServeOperator(RayJobOperator):
         dtype: str | None = None,
         max_model_len: int | None = None,
         tp_size: int = 1,
+        port: int | None = None,
         vllm_arguments: Sequence[str] = (),
         time_limit: float = 7 * HOUR,  # outlasts an evaluation's limit
         **kwargs: Any,
@@ -51,11 +53,18 @@ class VllmServeOperator(RayJobOperator):
         self.dtype = dtype
         self.max_model_len = max_model_len
         self.tp_size = tp_size
+        self.port = port
         self.vllm_arguments = vllm_arguments
 
     def arguments(self, context: Context) -> list[str]:
         settings = flags(profile=self.profile, dtype=self.dtype, max_model_len=self.max_model_len, tp_size=self.tp_size)
-        return [*settings, *(f"--vllm-argument={flag}" for flag in self.vllm_arguments), "--", self.model]
+        return [
+            *settings,
+            *flags(port=self.port),
+            *(f"--vllm-argument={flag}" for flag in self.vllm_arguments),
+            "--",
+            self.model,
+        ]
 
     def gpus(self) -> int:
         return int(self.tp_size)
@@ -88,8 +97,8 @@ class EvaluateOperator(RayJobOperator):
 
     :param benchmark: a run folder, whose settings and tasks are used, or a benchmark's name.
     :param server: a `VllmServeOperator`'s output, or the `base_url` and `model` of any OpenAI-compatible endpoint.
-    :param out: the folder on the cluster for the episodes and scores.
-    :param weights: model folders by label, to swap into the server in turn. Default: what it serves.
+    :param out: the folder on the cluster for the episodes and scores. A run folder has its own.
+    :param weights: model folders by label, to swap in one by one. Default: a prepared run's, or what is served.
     :param options: with a benchmark's name: options such as `profile` and `eval_limit`.
     """
 
@@ -104,7 +113,7 @@ class EvaluateOperator(RayJobOperator):
         *,
         benchmark: str,
         server: Mapping[str, Any],
-        out: str,
+        out: str | None = None,
         weights: Mapping[str, str] | None = None,
         options: Mapping[str, Any] | None = None,
         **kwargs: Any,
@@ -117,14 +126,14 @@ class EvaluateOperator(RayJobOperator):
         self.options = options
 
     def arguments(self, context: Context) -> list[str]:
-        plan = None
+        options, plan = parse(Options, dict(self.options or {}), "the operator's options"), None
         if "/" not in self.benchmark:
-            plan = load_site().plan(self.benchmark, parse(Options, dict(self.options or {}), "the operator's options"))
-        elif self.options:
-            raise OpsError("A run folder fixes its own settings, so options cannot be given.")
+            plan = load_site().evaluation_plan(self.benchmark, options).model_dump_json()
         return [
-            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out),
-            *flags(plan=plan.model_dump_json() if plan else None),
+            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, plan=plan),
+            *flags(
+                **({"profile": options.profile} if plan else options.given())
+            ),  # with a run folder, the job refuses them
             *(f"--weights={label}={folder}" for label, folder in (self.weights or {}).items()),
             *("--", self.benchmark),
         ]
@@ -132,7 +141,11 @@ class EvaluateOperator(RayJobOperator):
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         if "error" in event and "job_id" in self.server:  # "connection error" says little if the server died
             with suppress(OpsError):
-                if died := RayHook(self.ray_conn_id).run(lambda jobs: jobs.log(self.server["job_id"])).error:
+                if (
+                    died := RayHook(self.ray_conn_id)
+                    .run(lambda jobs: jobs.log(self.server["job_id"]), patient=False)
+                    .error
+                ):
                     event = event | {"error": f"{died}. Then: {event['error']}"}
         return super().execute_complete(context, event)
 

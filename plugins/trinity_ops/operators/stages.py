@@ -3,9 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import Context
+from airflow.sdk import Asset, Context
 
-from trinity_ops.operators.base import HOUR, RayJobOperator, flags
+from trinity_ops.config.documents import parse
+from trinity_ops.config.options import RolloutOptions
+from trinity_ops.config.site import load_site
+from trinity_ops.operators.base import HOUR, RayJobOperator, flags, new_run_dir
+from trinity_ops.operators.links import RayJobLink, ReportLink, report_url
+from trinity_ops.run_folder import ROLLOUT_RUNS
+
+_EVENT_KEYS = ("benchmark", "run", "location", "report", "verdict")
+
+
+def published_runs(benchmark: str | None = None) -> Asset:
+    """Has an event for each published run: of one benchmark, or of any."""
+    return Asset(name=".".join(filter(None, ("trinity_ops", benchmark))))
 
 
 class TrinityTrainOperator(RayJobOperator):
@@ -15,6 +27,7 @@ class TrinityTrainOperator(RayJobOperator):
     """
 
     stage = "train"
+    waits_for_gpus = True
 
     def __init__(self, *, run_dir: str, time_limit: float = 24 * HOUR, **kwargs: Any) -> None:
         super().__init__(run_dir=run_dir, time_limit=time_limit, **kwargs)
@@ -26,47 +39,110 @@ class TrinityTrainOperator(RayJobOperator):
 class MergeCheckpointOperator(RayJobOperator):
     """Merge FSDP shards into a Hugging Face folder. Returns that folder as `model`.
 
-    :param checkpoint: a `global_step_N` or `actor` folder on the cluster.
+    :param checkpoint: a run folder on the cluster, a `global_step_N` folder, or the `actor` or `critic` in one.
     :param out: the folder to write.
+    :param step: of a run folder. Default: the latest complete one.
     :param dtype: `bfloat16`, or `keep` for the checkpoint's own.
-    :param base_model: where to take a config or tokenizer that the checkpoint lacks.
+    :param base_model: supplies a config, a tokenizer or the weights under LoRA adapters.
     """
 
     stage = "merge"
-    template_fields: Sequence[str] = (*RayJobOperator.template_fields, "checkpoint", "out", "dtype", "base_model")
+    template_fields: Sequence[str] = (
+        *RayJobOperator.template_fields,
+        "checkpoint",
+        "out",
+        "step",
+        "dtype",
+        "base_model",
+    )
 
     def __init__(
-        self, *, checkpoint: str, out: str, dtype: str = "bfloat16", base_model: str | None = None, **kwargs: Any
+        self,
+        *,
+        checkpoint: str,
+        out: str,
+        step: int | None = None,
+        dtype: str = "bfloat16",
+        base_model: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.checkpoint = checkpoint
         self.out = out
+        self.step = step
         self.dtype = dtype
         self.base_model = base_model
 
     def arguments(self, context: Context) -> list[str]:
-        return [*flags(dtype=self.dtype, base_model=self.base_model), "--", self.checkpoint, self.out]
+        return [*flags(step=self.step, dtype=self.dtype, base_model=self.base_model), "--", self.checkpoint, self.out]
 
 
-class AnalyzeRolloutsOperator(RayJobOperator):
-    """Count the successes and turns in a dump, or in each dump of a run.
+class _Publishing(RayJobOperator):
+    """Emits an event of each of its assets, with the run's place and verdict, and links to the report."""
 
-    :param path: a JSON Lines dump or a run folder, on the cluster.
+    operator_extra_links = (RayJobLink(), ReportLink())
+    report_url = ""
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        result = super().execute_complete(context, event)
+        if "location" in result:
+            self.report_url = report_url(result["benchmark"], result["run"])
+            for asset in self.outlets:
+                context["outlet_events"][asset].extra = {key: result[key] for key in _EVENT_KEYS}
+        return result
+
+
+class AnalyzeRolloutsOperator(_Publishing):
+    """Analyse rollout dumps, and return what `trinity-ops analyze --json` prints, less the transcripts and the trend.
+
+    :param path: a file, a folder or a run folder on the cluster, or an `s3://` URL.
+    :param threshold: count an episode as solved when its reward is above this.
+    :param html: where on the cluster to write the page.
+    :param table: where on the cluster to write the episode table, as `.csv` or `.parquet`.
+    :param publish: publish the page and the table to the site's store, under `analyze_rollouts/`.
     """
 
     stage = "analyze"
-    template_fields: Sequence[str] = (*RayJobOperator.template_fields, "path")
+    template_fields: Sequence[str] = (*RayJobOperator.template_fields, "path", "threshold", "html", "table")
 
-    def __init__(self, *, path: str, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        path: str,
+        threshold: float | str | None = None,
+        html: str | None = None,
+        table: str | None = None,
+        publish: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        kwargs.setdefault("outlets", [published_runs()] if publish else [])
         super().__init__(**kwargs)
         self.path = path
+        self.threshold = threshold
+        self.html = html
+        self.table = table
+        self.publish = publish
 
     def arguments(self, context: Context) -> list[str]:
-        return ["--", self.path]
+        store = None
+        if self.publish:
+            site = load_site()
+            store, self.run_dir = site.require("store"), new_run_dir(context, site.require("run_root"), ROLLOUT_RUNS)
+        threshold = None if self.threshold == "" else self.threshold
+        return [*flags(threshold=threshold, html=self.html, table=self.table, publish_to=store), "--", self.path]
 
 
-class PublishArtifactsOperator(RayJobOperator):
-    """Publish a finished run, with the cluster's own store credentials. Returns its `location` and `report`.
+class AnalyzeConfOperator(AnalyzeRolloutsOperator):
+    """The same, with `path` and `threshold` from the DAG run's conf."""
+
+    def arguments(self, context: Context) -> list[str]:
+        options = parse(RolloutOptions, context["dag_run"].conf or {}, "the run's conf")
+        self.path, self.threshold = options.path, options.threshold
+        return super().arguments(context)
+
+
+class PublishArtifactsOperator(_Publishing):
+    """Judge and publish a finished run, with the cluster's own store credentials, then apply the site's retention.
 
     :param run_dir: the run folder.
     :param store: a folder or `s3://bucket/prefix`. Default: the one that the run was configured with.
@@ -76,8 +152,9 @@ class PublishArtifactsOperator(RayJobOperator):
     template_fields: Sequence[str] = (*RayJobOperator.template_fields, "store")
 
     def __init__(self, *, run_dir: str, store: str | None = None, **kwargs: Any) -> None:
+        kwargs.setdefault("outlets", [published_runs()])
         super().__init__(run_dir=run_dir, **kwargs)
         self.store = store
 
     def arguments(self, context: Context) -> list[str]:
-        return [*flags(store=self.store), "--", str(self.run_dir)]
+        return [*flags(store=self.store, retention=load_site().retention.model_dump_json()), "--", str(self.run_dir)]

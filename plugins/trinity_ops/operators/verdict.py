@@ -1,29 +1,37 @@
 """The last task. It runs on the Airflow worker, so that a night when Ray is down is still recorded."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
+from trinity_ops.config.benchmark import name_of
 from trinity_ops.config.site import load_site
-from trinity_ops.errors import OpsError
-from trinity_ops.operators.base import CAUSE, leaving_cause, run_id_of
-from trinity_ops.store import open_store
+from trinity_ops.errors import OpsError, Transient
+from trinity_ops.hooks.store import airflow_store
+from trinity_ops.operators.base import CAUSE, leaving_cause, origin_of, run_id_of
+from trinity_ops.operators.links import ReportLink, report_url
+
+TEXT = "text"  # the XCom with a finished run's verdict as lines, which a regression does not keep from being pushed
 
 
 class VerdictOperator(BaseOperator):
-    """Report the verdict that was published, or store `broken` if none was. A broken run fails the task.
+    """Report the published verdict, or store `broken` if none was. `regressed` and `broken` fail the task.
 
     Put it in the same task group as the `TrinityConfigOperator`, from which the run's name follows.
 
-    :param benchmark: the benchmark's name.
+    :param benchmark: the benchmark's name, or `eval_checkpoint` or `analyze_rollouts`.
     :param store: a folder or `s3://bucket/prefix`. Default: the site file's.
     :param aws_conn_id: Airflow's own credentials for the bucket.
     """
 
     template_fields: Sequence[str] = ("benchmark", "store")
     ui_color = "#dcfce7"
+    operator_extra_links = (ReportLink(),)
+    report_url = ""
 
     def __init__(
         self, *, benchmark: str, store: str | None = None, aws_conn_id: str = "aws_default", **kwargs: Any
@@ -35,24 +43,36 @@ class VerdictOperator(BaseOperator):
         self.aws_conn_id = aws_conn_id
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from trinity_ops.results import verdict  # not while parsing the DAG
+        from trinity_ops.publishing.settle import settle  # not while parsing the DAG
+        from trinity_ops.results.report import describe
         from trinity_ops.results.stored_run import StoredRun
+        from trinity_ops.results.summary import Origin
 
-        site, failure = load_site(), self._first_failure(context)
+        failure = self._first_failure(context)
         with leaving_cause(context):
             try:
-                benchmark = site.name_of(self.benchmark)
-                store = open_store(self.store or site.require("store"), self._s3_client)
+                store = airflow_store(self.store or load_site().require("store"), self.aws_conn_id)
+                benchmark = self._published_name()
                 stored = StoredRun(store, benchmark, run_id_of(context, benchmark))
-                summary = verdict.settle(stored, failure)
+                summary = settle(stored, failure, Origin(**origin_of(context)))
             except (OpsError, OSError) as error:  # trouble with the store must not hide the first cause
-                raise OpsError(f"{failure[0]} failed: {failure[1]} Also: {error}" if failure else str(error)) from None
-            lines = verdict.describe(summary, stored)
-            if summary.verdict.status == "broken":
+                kind = Transient if isinstance(error, Transient) else OpsError
+                raise kind(f"{failure[0]} failed: {failure[1]} Also: {error}" if failure else str(error)) from None
+            self.report_url, lines = report_url(benchmark, stored.run), describe(summary, stored)
+            if summary.results:
+                context["ti"].xcom_push(key=TEXT, value=lines)
+                for line in filter(None, lines):
+                    self.log.info("%s", line)
+            if summary.verdict.status in ("broken", "regressed"):
                 raise OpsError(lines[0])
-        for line in filter(None, lines):
-            self.log.info("%s", line)
-        return {"run": summary.run, "location": stored.locate(), "text": lines, **summary.verdict.model_dump()}
+        verdict = summary.verdict.model_dump(include={"status", "headline", "stage"})
+        return {"run": summary.run, "location": stored.locate(), **verdict}
+
+    def _published_name(self) -> str:
+        """A site file that is broken, or no longer has the benchmark, must not keep its night from being recorded."""
+        with suppress(OpsError):
+            return load_site().name_of(self.benchmark)
+        return name_of(Path(self.benchmark))
 
     def _first_failure(self, context: Context) -> tuple[str, str] | None:
         task = context["ti"]
@@ -70,8 +90,3 @@ class VerdictOperator(BaseOperator):
             if states.get(task_id) == "failed":
                 return task_id, task.xcom_pull(task_ids=task_id, key=CAUSE) or "See its log in Airflow."
         return None
-
-    def _s3_client(self) -> Any:
-        from airflow.providers.amazon.aws.hooks.s3 import S3Hook
-
-        return S3Hook(aws_conn_id=self.aws_conn_id).get_conn()

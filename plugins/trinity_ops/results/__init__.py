@@ -1,1 +1,1 @@
-"""What a run publishes: its summary, verdict, report and manifest."""
+"""A published run: its summary, its report, its manifest and its files."""

@@ -1,48 +1,56 @@
-"""`report.html`: one page that opens offline and loads nothing."""
+"""A run's report: as `report.html`, which opens offline, and as a page in Airflow."""
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-import matplotlib
-from markupsafe import Markup
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from trinity_ops.pages.charts import Point
+from trinity_ops.pages.render import render
+from trinity_ops.results.manifest import REPORT
+from trinity_ops.results.stored_run import StoredRun
+from trinity_ops.results.summary import CheckpointResults, Summary
 
-from trinity_ops.episode import Episode
-from trinity_ops.results.summary import Summary
-
-REWARD = "critic/score/mean"  # verl's name for the mean reward of a training batch, under any algorithm
-_INK, _LINE = "#7d8590", "#2f81f7"  # legible on both the light and the dark page
-
-
-def render_report(summary: Summary, metrics: Mapping[str, Any], disputed: Mapping[str, list[Episode]]) -> str:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("trinity_ops.results"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    rewards = {int(step): values[REWARD] for step, values in metrics["trainer"].items() if REWARD in values}
-    return templates.get_template("report.html").render(
-        summary=summary, results=summary.results, disputed=disputed, reward_curve=_curve(rewards, "mean reward")
-    )
+# verl's `critic/score/mean` is the mean reward of a training batch, under any algorithm.
+CURVES = {
+    "Training reward": {"mean reward": "critic/score/mean"},
+    "Loss": {"policy": "actor/pg_loss", "critic": "critic/vf_loss"},
+    "Gradient norm": {"policy": "actor/grad_norm"},
+    "Response length in tokens": {"mean": "response_length/mean"},
+}
 
 
-def _curve(values: Mapping[int, float], label: str) -> Markup:
-    style: Any = {
-        "svg.fonttype": "none",
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), _INK),
+def render_report(
+    summary: Summary, metrics: Mapping[str, Any] | None, template: str = "results/report.html", **more: Any
+) -> str:
+    steps = sorted((int(step), values) for step, values in (metrics or {}).get("trainer", {}).items())
+    curves = {
+        title: {name: [(step, values.get(key)) for step, values in steps] for name, key in lines.items()}
+        for title, lines in CURVES.items()
     }
-    with matplotlib.rc_context(style):
-        figure = Figure(figsize=(8, 2.8), layout="constrained")
-        axes = figure.subplots()
-        steps = sorted(values)
-        axes.plot(steps, [values[step] for step in steps], color=_LINE, marker="o" if len(steps) <= 50 else None)
-        axes.set(xlabel="training step", ylabel=label)
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        axes.grid(axis="y", alpha=0.2)
-        drawing = io.StringIO()
-        figure.savefig(drawing, format="svg", transparent=True, metadata=dict.fromkeys(("Creator", "Date")))
-    svg = drawing.getvalue()
-    return Markup(svg[svg.index("<svg") :])  # only numbers and our own labels are in it
+    by_step = _scores_by_step(summary.results) if isinstance(summary.results, CheckpointResults) else {}
+    return render(template, summary=summary, results=summary.results, curves=curves, by_step=by_step, **more)
+
+
+def _scores_by_step(results: CheckpointResults) -> dict[str, list[Point]]:
+    lines: dict[str, list[Point]] = {}
+    for name, scores in results.scores.items():
+        for label, model in scores.models.items():
+            if (step := results.steps[label]) is not None and len(results.steps) > 1:
+                solved = model.overall.solved
+                title = f"step {step}: {solved.text('.1%')}"
+                lines.setdefault(name, []).append(Point(step, solved.value, solved.low, solved.high, title))
+    return lines
+
+
+def describe(summary: Summary, stored: StoredRun) -> list[str]:
+    """The verdict's line, then the scores, the reasons and the report's place."""
+    verdict = summary.verdict
+    lines = [f"{summary.benchmark} {summary.run}: {verdict.status}: {verdict.headline}"]
+    for name, (scores, *_) in (evaluated := summary.evaluated()).items():
+        lines += ["", *([name] if len(evaluated) > 1 else []), *scores.table()]
+    if serving := next((each.scores.serving for each in evaluated.values()), None):
+        lines += ["", f"Serving: {serving.text()}"]
+    if verdict.status != "new":
+        lines += filter(None, [*(check.text() for check in verdict.checks), verdict.control])
+    if summary.comparison:
+        lines += ["", f"Against {summary.comparison.before}:", *(f"  {each}" for each in summary.comparison.reasons())]
+    return [*lines, "", f"Report: {stored.locate(REPORT)}"] if summary.results else lines

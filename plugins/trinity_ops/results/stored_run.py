@@ -2,18 +2,23 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from trinity_ops.errors import OpsError
-from trinity_ops.files import file_digest
-from trinity_ops.results.summary import FORMAT_VERSION, Summary
+from trinity_ops.files import file_digest, json_digest, write_atomically
+from trinity_ops.results.manifest import FORMAT_VERSION, MANIFEST, SUMMARY, Entry, Manifest, parse_manifest
+from trinity_ops.results.summary import Summary
 from trinity_ops.store import Store
 
-MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
+log = logging.getLogger(__name__)
+
 FILES_AT_ONCE = 4
 
 
@@ -23,36 +28,70 @@ class StoredRun:
     benchmark: str
     run: str
 
+    def __str__(self) -> str:
+        return f"{self.benchmark}/{self.run}"
+
+    def key(self, name: str = "") -> str:
+        return f"{self}/{name}"
+
     def locate(self, name: str = "") -> str:
-        return self.store.locate(self._key(name))
+        return self.store.locate(self.key(name))
+
+    def manifest(self) -> Manifest | None:
+        data = self.store.read(self.key(MANIFEST))
+        return None if data is None else parse_manifest(data, self.locate(MANIFEST))
+
+    def read(self, name: str, manifest: Manifest) -> bytes:
+        """A small file, checked."""
+        data = self.store.read(self.key(name)) or b""
+        if _entry_of(data) != manifest.files.get(name):
+            raise OpsError(f"{self.locate(name)} does not match its manifest. Publish the run again.")
+        return data
 
     def summary(self) -> Summary | None:
-        if (stored := self.store.read(self._key(MANIFEST))) is None:
+        if (manifest := self.manifest()) is None:
             return None
-        manifest = json.loads(stored)
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise OpsError(f"{self.locate()} was written by a newer trinity-ops. Upgrade this one to read it.")
-        summary = self.store.read(self._key(SUMMARY)) or b""
-        if hashlib.sha256(summary).hexdigest() != manifest["files"][SUMMARY]["sha256"]:
-            raise OpsError(f"{self.locate(SUMMARY)} does not match its manifest. Publish the run again.")
-        return Summary.model_validate_json(summary)
+        try:
+            return Summary.model_validate_json(self.read(SUMMARY, manifest))
+        except ValidationError as error:
+            raise OpsError(f"{self.locate(SUMMARY)} is not a summary: {error.errors()[0]['msg']}.") from error
 
-    def write(self, summary: Summary, files: Mapping[str, Path | str]) -> None:
-        """Store `files`, each a path or its text, replacing any earlier record of this run."""
+    def write(self, summary: Summary, files: Mapping[str, Path | str], receipts: Path | None = None) -> None:
+        """Store `files`, each a path or its text, replacing any earlier record of this run.
+
+        A note of each upload goes to the folder `receipts`, so that a retry sends only what is missing.
+        """
         files = {**files, SUMMARY: summary.model_dump_json(indent=2)}
-        self.store.delete(self._key(MANIFEST))  # an old manifest must never vouch for a mix of old and new files
+        self.store.delete(self.key(MANIFEST))  # an old manifest must never vouch for a mix of old and new files
+        there = self.store.list(self.key())
+
+        def put(name: str) -> Entry:
+            if isinstance(content := files[name], str):
+                self.store.write(self.key(name), content)
+                return _entry_of(content.encode())
+            return self._upload(name, content, there.get(name), receipts)
+
         with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            entries = dict(zip(files, pool.map(self._put, files, files.values()), strict=True))
-        manifest = {"format_version": FORMAT_VERSION, "files": dict(sorted(entries.items()))}
-        self.store.write(self._key(MANIFEST), json.dumps(manifest, indent=2))
+            entries = dict(zip(files, pool.map(put, files), strict=True))
+        self.store.write(self.key(MANIFEST), Manifest(FORMAT_VERSION, entries).text())
 
-    def _put(self, name: str, content: Path | str) -> dict[str, Any]:
-        if isinstance(content, str):
-            self.store.write(self._key(name), content)
-            return {"size": len(content.encode()), "sha256": hashlib.sha256(content.encode()).hexdigest()}
-        entry = {"size": content.stat().st_size, "sha256": file_digest(content)}
-        self.store.upload(self._key(name), content)
-        return entry
+    def _upload(self, name: str, path: Path, size_there: int | None, receipts: Path | None) -> Entry:
+        size, receipt = path.stat().st_size, receipts and receipts / json_digest(self.locate(name))
+        if receipt and receipt.exists() and size_there == size and receipt.read_text() == (digest := file_digest(path)):
+            log.info("%s is already in the store", name)
+            return Entry(size, digest)
+        if receipt:
+            receipt.unlink(missing_ok=True)
+        with ThreadPoolExecutor(1) as beside:  # the upload mostly waits
+            hashing = beside.submit(file_digest, path)
+            self.store.upload(self.key(name), path)
+        if receipt:
+            write_atomically(receipt, hashing.result())
+        return Entry(size, hashing.result())
 
-    def _key(self, name: str) -> str:
-        return f"{self.benchmark}/{self.run}/{name}"
+    def read_json(self, name: str, manifest: Manifest) -> Any:
+        return json.loads(self.read(name, manifest)) if name in manifest.files else None
+
+
+def _entry_of(data: bytes) -> Entry:
+    return Entry(len(data), hashlib.sha256(data).hexdigest())

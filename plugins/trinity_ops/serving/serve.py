@@ -6,41 +6,53 @@ import secrets
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
-
-import httpx
 
 from trinity_ops import cpu, models
 from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.cpu import support
-from trinity_ops.processes import LOOPBACK, Child, free_ports, running
+from trinity_ops.processes import LOOPBACK, free_ports, running
+from trinity_ops.serving import restarts
 
 log = logging.getLogger(__name__)
 
 START_SECONDS = 1800  # a large model on slow storage, with compilation
+MAX_RESTARTS = 3
 MAX_MODEL_LEN_ON_CPU = 2048  # the CPU's small cache cannot hold one request of a model's full length
 
 
-@dataclass(frozen=True)
 class Server:
-    child: Child
-    base_url: str
-    name: str
+    def __init__(self, command: list[str], env: dict[str, str], log_file: Path, base_url: str) -> None:
+        self._command, self._env, self._log_file = command, env, log_file
+        self.base_url = base_url
+        self.name = self._first_name = f"trinity-{secrets.token_hex(6)}"
+        self._process = ExitStack()
 
-    def answers(self) -> bool:
-        """`/health` can pass while completions fail, and an older server on the port would pass it too."""
-        try:
-            request = {"model": self.name, "prompt": "Hello", "max_tokens": 1}
-            reply = httpx.post(f"{self.base_url}/completions", json=request, timeout=60, trust_env=False)
-            return bool(reply.json()["model"] == self.name and reply.json()["usage"]["completion_tokens"] == 1)
-        except (httpx.HTTPError, ValueError, KeyError):
-            return False
+    def start(self) -> None:
+        """Return once a real completion has come back under this server's own name."""
+        started = time.monotonic()
+        command = [*self._command, f"--served-model-name={self.name}"]
+        self.child = self._process.enter_context(running("vLLM", command, self._log_file, self._env))
+        self.child.wait_until(lambda: restarts.answers(self.base_url, self.name), START_SECONDS)
+        log.info("Ready after %d s: %s at %s", time.monotonic() - started, self.name, self.base_url)
+
+    def stop(self) -> None:
+        self._process.close()
 
     def run_until_stopped(self) -> None:
-        self.child.process.wait()
-        self.child.check_alive()
+        """Start vLLM again when it dies. It ends itself when its engine does."""
+        for restart in count(1):
+            self.child.process.wait()
+            death = self.child.failure(f"exited with status {self.child.process.returncode}")
+            if restart > MAX_RESTARTS:
+                raise death
+            log.warning("%s. Starting it again", death)
+            self.stop()  # its engine could still hold the GPU
+            self.name = f"{self._first_name}-{restart}"
+            self._log_file = self._log_file.with_name(f"vllm-restart-{restart}.log")
+            self.start()
 
 
 @contextmanager
@@ -55,10 +67,9 @@ def serving(
     port: int | None = None,
     vllm_arguments: Sequence[str] = (),
 ) -> Iterator[Server]:
-    """Yield once a real completion has come back under this server's own name."""
     folder = models.fetch_model(model)
     config = models.model_config(folder)
-    name, port = f"trinity-{secrets.token_hex(6)}", port or free_ports(1)[0]
+    port = port or free_ports(1)[0]
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback only.
     env = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
     command = [
@@ -70,7 +81,7 @@ def serving(
             "--trust-request-chat-template",
             "--disable-uvicorn-access-log",
         ),
-        *(f"--host={LOOPBACK}", f"--port={port}", f"--served-model-name={name}", f"--tensor-parallel-size={tp_size}"),
+        *(f"--host={LOOPBACK}", f"--port={port}", f"--tensor-parallel-size={tp_size}"),
         "--allowed-origins=[]",  # by default any web page open on this machine could call it
     ]
     if profile == "cpu":
@@ -86,9 +97,10 @@ def serving(
         # `--generation-config vllm` is not enough: it still takes its stop tokens from the model's file.
         Path(neutral, "generation_config.json").write_text(json.dumps({"eos_token_id": config.get("eos_token_id")}))
         log.info("Starting vLLM on %s", folder)
-        started = time.monotonic()
-        with running("vLLM", [*command, f"--generation-config={neutral}"], log_file, env) as child:
-            server = Server(child, f"http://{LOOPBACK}:{port}/v1", name)
-            child.wait_until(server.answers, START_SECONDS)
-            log.info("Ready after %d s: %s at %s", time.monotonic() - started, name, server.base_url)
-            yield server
+        server = Server([*command, f"--generation-config={neutral}"], env, log_file, f"http://{LOOPBACK}:{port}/v1")
+        with restarts.announce(server.name):
+            try:
+                server.start()
+                yield server
+            finally:
+                server.stop()

@@ -1,6 +1,7 @@
 """Swap the weights in a running vLLM, and prove that each swap took."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import combinations
@@ -22,6 +23,10 @@ PROBES = (
 )
 
 
+class WrongWeights(OpsError):
+    """The server does not hold the weights that were swapped in."""
+
+
 class WeightSwapper:
     """Knows each set of weights by the log-probabilities that the server gives some fixed text under it.
 
@@ -29,11 +34,15 @@ class WeightSwapper:
     a swap only if the server answers as that set did, and not as another.
     """
 
-    def __init__(self, base_url: str, model: str, weights: Mapping[str, Path]) -> None:
-        self._root, self._model, self._weights = base_url.rstrip("/").removesuffix("/v1"), model, weights
+    def __init__(self, weights: Mapping[str, Path]) -> None:
+        self._weights = weights
         self.digests = {label: weights_digest(path) for label, path in weights.items()}
-        self._fingerprints = {}
-        noise = 0.0
+
+    def identify(self, base_url: str, model: str) -> None:
+        """Call this first, and again for each new server."""
+        self._root, self._model, weights = base_url.rstrip("/").removesuffix("/v1"), model, self._weights
+        self._fingerprints: dict[str, np.ndarray] = {}
+        noise, nearest = 0.0, math.inf
         for label in weights:
             self._load(label)
             self._fingerprints[label] = self._fingerprint()
@@ -48,7 +57,9 @@ class WeightSwapper:
                     "The swap did not take, or they differ by less than the served precision."
                 )
             else:
-                log.info("Swap proven: %s and %s differ by up to %.3g in log-probability", first, second, distance)
+                nearest = min(nearest, distance)
+        if nearest < math.inf:
+            log.info("Swap proven: any two sets of weights differ by at least %.3g in log-probability", nearest)
 
     @contextmanager
     def loaded(self, label: str) -> Iterator[None]:
@@ -62,7 +73,7 @@ class WeightSwapper:
         now = self._fingerprint()
         nearest = min(self._fingerprints, key=lambda known: _distance(self._fingerprints[known], now))
         if self.digests[nearest] != self.digests[label]:
-            raise OpsError(f"The server answers as the {nearest} weights, when it should hold the {label} ones.")
+            raise WrongWeights(f"The server answers as the {nearest} weights, when it should hold the {label} ones.")
 
     def _load(self, label: str) -> None:
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self._weights[label])}}

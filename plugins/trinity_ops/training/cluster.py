@@ -2,15 +2,15 @@
 
 import logging
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
 from trinity_ops.config.plan import Plan
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient
+from trinity_ops.turns import WAITING
 
 log = logging.getLogger(__name__)
 
@@ -35,37 +35,51 @@ def connected(namespace: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def check_shape(plan: Plan) -> None:
-    """Started with too few, Trinity's engines wait forever and its trainer raises."""
-    nodes, each = plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node")
-    present = sorted((int(node["Resources"].get("GPU", 0)) for node in alive_nodes()), reverse=True)
-    if sum(gpus >= each for gpus in present) < nodes:
-        raise OpsError(
-            f"The run needs {nodes} node(s) with {each} GPUs each, but the cluster's nodes have {present}. "
-            "Set node_num and gpu_per_node to fit, or add the nodes."
-        )
+class Shape(NamedTuple):
+    nodes: int
+    gpus_each: int
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Shape":
+        return cls(plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node"))
+
+    def check(self, nodes: list[dict[str, Any]]) -> None:
+        """Started with too few, Trinity's engines wait forever and its trainer raises."""
+        present = sorted((int(node["Resources"].get("GPU", 0)) for node in nodes), reverse=True)
+        if not self._fits(present):
+            raise Transient(  # after a restart of the head, the workers take a moment to rejoin
+                f"The run needs {self.nodes} node(s) with {self.gpus_each} GPUs each, but the cluster's nodes have "
+                f"{present}. Set node_num and gpu_per_node to fit, or add the nodes."
+            )
+
+    def wait_until_free(self) -> None:
+        """From jobs that take no turns: servers, and other people's."""
+        started, announced = time.monotonic(), False
+        while not self._fits(free.get("GPU", 0) for free in ray._private.state.available_resources_per_node().values()):
+            if time.monotonic() - started > GPU_WAIT_SECONDS:
+                raise OpsError(
+                    f"Other jobs held the GPUs for {GPU_WAIT_SECONDS // 3600} hours, so training never began."
+                )
+            if not announced:
+                log.info("%s: other jobs must free %d x %d of them", WAITING, *self)
+                announced = True
+            time.sleep(2)
+
+    def _fits(self, gpus_by_node: Iterable[float]) -> bool:
+        return sum(gpus >= self.gpus_each for gpus in gpus_by_node) >= self.nodes
 
 
-def wait_for_gpus(plan: Plan) -> None:
-    nodes, each = plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node")
-    started, announced = time.monotonic(), False
-    while (
-        sum(free.get("GPU", 0) >= each for free in ray._private.state.available_resources_per_node().values()) < nodes
-    ):
-        if time.monotonic() - started > GPU_WAIT_SECONDS:
-            raise OpsError(f"Other jobs held the GPUs for {GPU_WAIT_SECONDS // 3600} hours, so training never started.")
-        if not announced:
-            log.info("Waiting for other jobs to free %d x %d GPUs", nodes, each)
-            announced = True
-        time.sleep(2)
+def count_gpus() -> int:
+    if not ray.is_initialized():
+        ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+    return int(ray.cluster_resources().get("GPU", 0))
 
 
 def describe_hardware(plan: Plan) -> dict[str, Any]:
-    kinds: Counter[str] = Counter()
-    for node in alive_nodes():
-        if plan.profile == "gpu" and (gpus := int(node["Resources"].get("GPU", 0))):
-            kinds[node["Labels"].get("ray.io/accelerator-type", "unknown")] += gpus
-    return {"nodes": len(alive_nodes()), "gpus": dict(kinds)}
+    """The shape is the run's own, so that a cluster which merely grew still counts as the same hardware."""
+    with_gpus = [node for node in alive_nodes() if plan.profile == "gpu" and node["Resources"].get("GPU")]
+    kinds = sorted({node["Labels"].get("ray.io/accelerator-type", "unknown") for node in with_gpus})
+    return Shape.of(plan)._asdict() | {"gpus": kinds}
 
 
 def alive_nodes() -> list[dict[str, Any]]:

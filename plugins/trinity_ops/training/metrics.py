@@ -22,3 +22,14 @@ def read_metrics(log: Path) -> StepMetrics:
             for step, metrics in filter(None, map(parse_step, lines)):
                 steps.setdefault(step, {}).update(metrics)
     return steps
+
+
+def tokens_per_second(trainer: StepMetrics) -> float | None:
+    """Of prompts and replies trained on, with the waits for rollouts and syncs. The first step is mostly warm-up."""
+    steps = [metrics for step, metrics in sorted(trainer.items()) if "time/train_step" in metrics]
+    steps = steps[1:] or steps
+    seconds = sum(
+        each.get(f"time/{part}", 0) for each in steps for part in ("read_experience", "train_step", "sync_weight")
+    )
+    tokens = sum(each.get("perf/total_num_tokens", 0) for each in steps)
+    return tokens / seconds if tokens and seconds else None

@@ -1,6 +1,7 @@
 """Follow Trinity's output: report each step, and notice a crash that Trinity itself would sit out."""
 
 import logging
+import math
 import re
 import time
 from collections import deque
@@ -22,21 +23,27 @@ _MILESTONE = re.compile(
 _EXPLORED_ALL = re.compile(r"\[explorer\.py:\d+\] No more tasks to explore")
 _ROLLOUT_FAILED = re.compile(r"ERROR [-\d: ]+\[(?:scheduler|workflow_runner)\.py:\d+\]")
 _TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
+_MACHINERY_FAILED = re.compile(
+    r"Actor(Died|Unavailable)Error|(NodeDied|WorkerCrashed|OwnerDied|EngineDead|DistBackend)Error"
+    r"|NCCL weight sync failed|exceptions\.OutOfMemoryError|No space left on device"
+)
 
+SLOW_STEP_FACTOR = 3  # a run is stalled only after this many times its slowest step
 QUIET_SECONDS = 45
 START_SECONDS = 3600  # an actor that Ray cannot place waits for ever
 
 
 class TrainingWatch:
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, start: int = 0, stall_seconds: float = math.inf) -> None:
         self.fault: str | None = None
         self._steps = steps
-        self._trained = 0
+        self._trained = start
+        self._patience, self._stalled = stall_seconds, False
         self._explored_all = self._a_rollout_failed = False
         self._empty_step: int | None = None
         self._not_ready = {"Trainer", "Explorer"}
         self._since_last_step: deque[str] = deque(maxlen=20_000)
-        self._started = self._last_said = time.monotonic()
+        self._started = self._last_said = self._last_progress = time.monotonic()
 
     def read(self, line: str) -> None:
         self._since_last_step.append(line)
@@ -50,11 +57,14 @@ class TrainingWatch:
         elif _EXPLORED_ALL.search(line):
             self._explored_all = True
         elif match := _TRAINED.search(line):
-            self._trained = int(match[1])
+            self._trained, now = int(match[1]), time.monotonic()
+            self._patience = max(self._patience, SLOW_STEP_FACTOR * (now - self._last_progress))
+            self._last_progress = now
             if self.fault is None:
                 self._since_last_step.clear()
         elif match := _MILESTONE.search(line):
             self._not_ready.discard(match[1].split()[0])
+            self._last_progress = time.monotonic()
             self._say(match[1])
         elif parsed := parse_step(line):
             self._read_metrics(*parsed)
@@ -66,6 +76,17 @@ class TrainingWatch:
         elif (made := metrics.get("experience_pipeline/experience_count")) is not None:
             filtered_out = metrics.get("experience_pipeline/filtered_count")
             self._empty_step = None if made or filtered_out else step
+
+    @property
+    def is_ready(self) -> bool:
+        return not self._not_ready
+
+    def may_pass(self) -> bool:
+        """Whether the machinery failed. An error in the config or in the user's code would only come again."""
+        text = "\n".join(self._since_last_step)
+        return self._stalled or (
+            bool(_MACHINERY_FAILED.search(text)) and "error raised in its creation task" not in text
+        )
 
     def cause(self) -> str | None:
         return root_cause(self._since_last_step)
@@ -81,6 +102,9 @@ class TrainingWatch:
                 f"Trinity's {' and '.join(sorted(self._not_ready))} did not start in {START_SECONDS // 60} minutes. "
                 "`ray status` lists any CPUs or GPUs that they are waiting for"
             )
+        if self.is_ready and now - self._last_progress > self._patience:
+            self._stalled = True
+            self.fault = f"Training stalled: nothing for {self._patience / 60:.3g} minutes after step {self._trained}"
         # Longer runs speak less often, so that a night's task log stays short.
         if now - self._last_said > max(QUIET_SECONDS, (now - self._started) / 20):
             self._say(f"{self._trained} of {self._steps} steps done" if self._trained else "Before the first step")

@@ -3,19 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from airflow.sdk.execution_time.xcom import XCom
 from airflow.triggers.base import BaseTrigger, TriggerEvent
+from asgiref.sync import sync_to_async
 
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
 from trinity_ops.processes import root_cause
-from trinity_ops.ray_jobs import RayJobs, RayUnavailable
+from trinity_ops.ray_jobs import RayJobs
 
 log = logging.getLogger(__name__)
 
-OUTAGE_SECONDS = 600
+PROGRESS = "progress"  # the XCom with the job's latest line
 POLL_SECONDS = (0.5, 5.0)  # short jobs are noticed soon, and long ones cost little
 
 
@@ -47,7 +49,7 @@ class RayJobTrigger(BaseTrigger):
             async with RayHook(self.ray_conn_id).jobs() as jobs:
                 outcome: dict[str, Any] = {"result": await self._wait(jobs)}
         except OpsError as error:
-            outcome = {"error": str(error)}
+            outcome = {"error": str(error), "transient": isinstance(error, Transient)}
         yield TriggerEvent({"job_id": self.job_id, **outcome})
 
     async def on_kill(self) -> None:
@@ -56,34 +58,44 @@ class RayJobTrigger(BaseTrigger):
             await jobs.stop(self.job_id)
 
     async def _wait(self, jobs: RayJobs) -> dict[str, Any]:
-        started = last_answer = time.monotonic()
-        while True:
-            try:
-                if (result := await self._poll(jobs)) is not None:
-                    return result
-                last_answer = time.monotonic()
-            except RayUnavailable as error:
-                if time.monotonic() - last_answer > OUTAGE_SECONDS:
-                    raise
-                log.warning("%s: %s. Trying again", self.stage, error)
-                await asyncio.sleep(POLL_SECONDS[1])
+        if (shown := await self._progress_xcom(XCom.get_one)) and shown["job_id"] == self.job_id:
+            self._lines_shown = shown["lines"]  # by a triggerer that has since restarted
+        started = time.monotonic()
+        while (result := await self._poll(jobs)) is None:
             await asyncio.sleep(min(POLL_SECONDS[1], POLL_SECONDS[0] + (time.monotonic() - started) / 100))
+        return result
+
+    async def _progress_xcom(self, action: Callable[..., Any], **more: Any) -> Any:
+        """Only the log depends on it, so a failure here must not fail the job."""
+        if task := self.task_instance:
+            where = {name: getattr(task, name) for name in ("dag_id", "task_id", "run_id", "map_index")}
+            try:
+                return await sync_to_async(action)(key=PROGRESS, **where, **more)
+            except Exception as error:
+                log.debug("Cannot reach the progress XCom: %s", error)
+        return None
 
     async def _poll(self, jobs: RayJobs) -> dict[str, Any] | None:
         job = await jobs.job(self.job_id)  # before the log, so that an ended job's log is whole
         if job is None:
-            raise OpsError(f"Ray no longer knows the job {self.job_id}. Was its head restarted?")
+            raise Transient(f"Ray no longer knows the job {self.job_id}. Was its head restarted?")
         output = await jobs.log(self.job_id)
-        for line in output.lines[self._lines_shown :]:
-            log.info("%s: %s", self.stage, line)
-        self._lines_shown = max(self._lines_shown, len(output.lines))
+        if new := output.lines[self._lines_shown :]:
+            for line in new:
+                log.info("%s: %s", self.stage, line)
+            self._lines_shown = len(output.lines)
+            await self._progress_xcom(
+                XCom.set, value={"job_id": self.job_id, "lines": len(output.lines), "last": new[-1]}
+            )
 
         if output.result is not None and job.status == ("RUNNING" if self.stays_up else "SUCCEEDED"):
             return output.result
         if job.ended:
             status = job.message.partition(", last available logs")[0]
             cause = root_cause(output.lines) or " ".join(output.lines[-1:])
-            raise OpsError(
+            # A job that failed without a word or a traceback was killed, or never placed.
+            may_pass = output.transient or not (output.error or root_cause(output.lines))
+            raise (Transient if may_pass and job.status == "FAILED" else OpsError)(
                 output.error or f"The Ray job ended as {job.status} with no result. {status} {cause}".strip()
             )
         if time.time() > self.deadline:

@@ -1,4 +1,4 @@
-"""The software and the processor that a run trained on, for telling later what changed between two nights."""
+"""The software and the processor of a run, for telling later what changed between two nights."""
 
 import json
 import os
@@ -20,14 +20,31 @@ class Package(BaseModel):
     version: str
     commit: str | None = None
 
+    def __str__(self) -> str:
+        dirty = ", with changes" if self.commit and self.commit.endswith("-dirty") else ""
+        return f"{self.version} ({self.commit[:10]}{dirty})" if self.commit else self.version
+
 
 def packages() -> dict[str, Package]:
-    return {name: Package(version=metadata.version(name), commit=_commit(name)) for name in PACKAGES}
+    return {
+        name: Package(version=metadata.version(name), commit=_commit(name)) for name in PACKAGES if _is_installed(name)
+    }
 
 
 def processor() -> dict[str, Any]:
     named = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {"cpu": named[1] if named else platform.machine(), "cores": len(os.sched_getaffinity(0))}
+
+
+def this_machine() -> dict[str, Any]:
+    """With the kinds of GPU that it has."""
+    command = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    names = subprocess.run(command, capture_output=True, text=True).stdout if which(command[0]) else ""
+    return processor() | {"gpus": sorted(set(names.splitlines()))}
+
+
+def _is_installed(name: str) -> bool:
+    return any(metadata.distributions(name=name))
 
 
 def _commit(name: str) -> str | None:

@@ -3,6 +3,8 @@ import json
 import re
 
 import pytest
+from trinity_ops.results.publish import publish
+from trinity_ops.results.verdict import describe, settle
 
 from tests.support.plans import countdown, held_out
 from tests.support.scripted_server import scripted_server
@@ -13,9 +15,7 @@ from trinity_ops.config.run import Run
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.evaluate import evaluate
 from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.results.publish import publish
 from trinity_ops.results.stored_run import StoredRun
-from trinity_ops.results.verdict import describe, settle
 from trinity_ops.rollouts.analysis import analyze_run
 from trinity_ops.store import FolderStore, open_store
 from trinity_ops.training import provenance

@@ -1,0 +1,89 @@
+"""One model's episodes on one benchmark, on disk as they end, so that an interrupted evaluation can go on."""
+
+import logging
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from trinity_ops.episode import Episode
+from trinity_ops.errors import OpsError
+from trinity_ops.evaluation.exam import Key, key_of
+from trinity_ops.files import partial_path, set_aside, write_atomically
+from trinity_ops.rollouts.formats.own import own_episodes
+
+log = logging.getLogger(__name__)
+
+PROGRESS_SECONDS = 15
+MAX_ERRORS, MAX_ERROR_SHARE = 10, 0.02
+
+
+class TooManyErrors(OpsError):
+    """A score without those episodes would be false."""
+
+
+class EpisodeLog:
+    """Episodes are taken over only from an unfinished try with the same `identity`. Any others are set aside."""
+
+    def __init__(self, path: Path, total: int, identity: str) -> None:
+        self.path, self._total = path, total
+        self.finished: dict[Key, Episode] = {}  # without their transcripts, which are on disk
+        self.errors: list[Episode] = []
+        self._marker = path.with_name(f".{path.stem}.unfinished")
+        if path.exists() and self._marker.exists() and self._marker.read_text() == identity:
+            self.forget_errors()
+            log.info("%s: resuming after %d of %d episodes", path.stem, len(self.finished), total)
+        else:
+            self.discard()
+            write_atomically(self._marker, identity)
+        self.resumed = bool(self.finished)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.finished) == self._total
+
+    def forget_errors(self) -> None:
+        """So that they are played again. This also drops a last line that a crash cut off."""
+        self.errors, self.finished = [], {}
+        with (kept := partial_path(self.path)).open("wb") as file:
+            for episode in own_episodes(self.path, []) if self.path.exists() else ():
+                if not episode.error:
+                    file.write(episode.line())
+                    self._count(episode)
+        kept.replace(self.path)
+
+    def discard(self) -> None:
+        self.finished = {}
+        if earlier := set_aside([self.path], self.path.parent / "earlier_tries"):
+            log.warning("Earlier episodes are kept in %s", earlier)
+
+    def add(self, episodes: Iterable[Episode], weights: str | None) -> None:
+        reported = time.monotonic()
+        with self.path.open("ab") as file:
+            for episode in episodes:
+                episode.weights = weights
+                file.write(episode.line())
+                file.flush()
+                self._count(episode)
+                if len(self.errors) > (allowed := min(MAX_ERRORS, int(MAX_ERROR_SHARE * self._total))):
+                    first = self.errors[0]
+                    raise TooManyErrors(
+                        f"More than {allowed} of {self._total} episodes could not be played. The first was task "
+                        f"{first.task} of {first.taskset}: {first.error} ({len(self.finished)} finished, and are kept "
+                        f"in {self.path})"
+                    )
+                if time.monotonic() - reported > PROGRESS_SECONDS:
+                    log.info("%s: %d/%d episodes", self.path.stem, len(self.finished), self._total)
+                    reported = time.monotonic()
+
+    def close(self) -> None:
+        """After this, the next evaluation starts anew."""
+        self._marker.unlink(missing_ok=True)
+
+    def _count(self, episode: Episode) -> None:
+        outcome = msgspec.structs.replace(episode, messages=[], metrics={})
+        if episode.error:
+            self.errors.append(outcome)
+        else:
+            self.finished[key_of(episode)] = outcome

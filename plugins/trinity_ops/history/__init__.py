@@ -1,0 +1,1 @@
+"""Many published runs: their index, the baseline, the verdict against it, comparisons and retention."""

@@ -1,0 +1,74 @@
+"""Free disk space, when the user has asked for it. Nothing goes that is pinned, or not proven to be published."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from trinity_ops.config.site import Retention
+from trinity_ops.errors import OpsError
+from trinity_ops.files import file_digest, partial_path
+from trinity_ops.history import index
+from trinity_ops.history.baseline import read_choices
+from trinity_ops.results.download import checked_chunks, published
+from trinity_ops.results.manifest import MANIFEST, MODEL
+from trinity_ops.results.stored_run import StoredRun
+from trinity_ops.run_folder import RunFolder
+from trinity_ops.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def prune(
+    store: Store, run_root: Path, keep: Retention, *, benchmark: str = "", spare: str = "", dry_run: bool = False
+) -> Iterator[str]:
+    """Yields the place of each thing as it goes."""
+    finished = [night for night in index.nights(store) if night.status != "broken"]
+    for name in [benchmark] if benchmark else sorted({night.benchmark for night in finished}):
+        pinned = read_choices(store, name).pinned
+        runs = [StoredRun(store, name, night.run) for night in finished if night.benchmark == name]
+        for position, stored in enumerate(reversed(runs)):
+            if stored.run in (spare, *pinned):
+                continue
+            try:
+                if keep.run_folders and position >= keep.run_folders:
+                    yield from _remove_run_folder(stored, RunFolder(run_root / stored.run), dry_run)
+                if keep.weights and position >= keep.weights:
+                    yield from _remove_weights(stored, dry_run)
+            except (OpsError, OSError) as error:
+                log.warning("Keeping %s: %s", stored, error)
+
+
+def _remove_run_folder(stored: StoredRun, folder: RunFolder, dry_run: bool) -> Iterator[str]:
+    if not folder.path.is_dir():
+        return
+    manifest, artifacts = published(stored), folder.artifacts()
+    everything = manifest.files | manifest.removed
+    # A rerun, finished or not, leaves other files than those that were published.
+    for name, path in artifacts.items():
+        if name not in everything or not path.exists() or file_digest(path) != everything[name].sha256:
+            raise OpsError(f"{path} is not what was published.")
+    if not artifacts:
+        raise OpsError(f"{folder.path} does not hold what was published.")
+    for name, entry in manifest.files.items():
+        for _ in checked_chunks(stored, name, entry):
+            pass
+    if not dry_run:
+        shutil.rmtree(folder.path.rename(partial_path(folder.path)))  # half a run must not pass for one
+    yield str(folder.path)
+
+
+def _remove_weights(stored: StoredRun, dry_run: bool) -> Iterator[str]:
+    if not (
+        weights := [MODEL + name for name in stored.store.list(stored.key(MODEL)) if name.endswith(".safetensors")]
+    ):
+        return
+    manifest = published(stored)
+    manifest.removed |= {name: manifest.files.pop(name) for name in weights if name in manifest.files}
+    if not dry_run:
+        stored.store.write(stored.key(MANIFEST), manifest.text())  # first, so that it never lists a file that is gone
+    for name in weights:
+        if name in manifest.removed:
+            if not dry_run:
+                stored.store.delete(stored.key(name))
+            yield stored.locate(name)

@@ -1,0 +1,1 @@
+"""The publish stage, and the record of a run that never reached it."""

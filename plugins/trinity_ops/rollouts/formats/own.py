@@ -1,0 +1,19 @@
+"""The episodes that `trinity-ops evaluate` writes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from trinity_ops.episode import Episode
+from trinity_ops.rollouts.dump import AS_STORED, Dump
+from trinity_ops.rollouts.formats.json_lines import json_rows
+
+
+def own_episodes(path: Path, notes: list[str]) -> Iterator[Episode]:
+    return (msgspec.convert(row, Episode) for row in json_rows(path, notes))
+
+
+def read(path: Path) -> Dump:
+    notes: list[str] = []
+    return Dump("trinity-ops episodes", AS_STORED, own_episodes(path, notes), notes)

@@ -1,0 +1,160 @@
+"""The routes. Pages are rendered here from the summary: HTML from the store is only ever a download."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from airflow.api_fastapi.core_api.security import get_user
+from fastapi import Depends, FastAPI, HTTPException, Query, Request
+from fastapi.responses import HTMLResponse, Response, StreamingResponse
+from starlette.exceptions import HTTPException as AnyHTTPException
+
+from trinity_ops.errors import OpsError
+from trinity_ops.history.baseline import read_choices
+from trinity_ops.history.comparison import Side, compare
+from trinity_ops.history.night import Night
+from trinity_ops.pages.charts import Point
+from trinity_ops.pages.render import SECURITY_POLICY, render
+from trinity_ops.results.download import checked_chunks, published
+from trinity_ops.results.manifest import METRICS
+from trinity_ops.results.report import render_report
+from trinity_ops.run_folder import CHECKPOINT_RUNS, ROLLOUT_RUNS, started_at
+from trinity_ops.web.access import Visitor
+
+TREND_NIGHTS, PAGE_NIGHTS, ONE_OFF_RUNS = 30, 60, 8
+HEADERS = {
+    "Content-Security-Policy": f"{SECURITY_POLICY}; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None)
+LoggedIn = Annotated[Visitor, Depends()]
+
+
+def _page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    return HTMLResponse(render(f"web/{template}.html", **_shared(request), **values), status, HEADERS)
+
+
+def _shared(request: Request) -> dict[str, Any]:
+    return {"root": request.scope["root_path"], "started_at": started_at}
+
+
+def _points(request: Request, nights: list[Night], value: Callable[[Night], float | None]) -> list[Point]:
+    root = request.scope["root_path"]
+    return [
+        Point(number, found, title=f"{night.run}: {night.status}", link=f"{root}/runs/{night}")
+        for number, night in enumerate(nights)
+        if (found := value(night)) is not None
+    ]
+
+
+def _scores(request: Request, nights: list[Night], *, intervals: bool) -> list[Point]:
+    points = []
+    for point in _points(request, nights, lambda night: night.score):
+        night = nights[int(point.x)]
+        point = point._replace(tone=night.status, title=f"{point.title}, {point.y:.1%}")
+        points.append(point._replace(low=night.low, high=night.high) if intervals else point)
+    return points
+
+
+def _speed(measure: str, night: Night) -> float | None:
+    return night.speeds[measure].tokens_per_second if measure in night.speeds else None
+
+
+@app.get("/")
+def overview(request: Request, visitor: LoggedIn) -> Response:
+    by_benchmark: dict[str, list[Night]] = {}
+    for night in visitor.nights():
+        by_benchmark.setdefault(night.benchmark, []).append(night)
+    one_off = {name: by_benchmark.pop(name, [])[::-1][:ONE_OFF_RUNS] for name in (CHECKPOINT_RUNS, ROLLOUT_RUNS)}
+    cards = []
+    for _, nights in sorted(by_benchmark.items()):
+        key = next((night.comparison_key for night in reversed(nights) if night.comparison_key), None)
+        comparable = [night for night in nights if night.comparison_key == key][-TREND_NIGHTS:]
+        cards.append((nights[-1], _scores(request, comparable, intervals=False)))
+    return _page(request, "overview", cards=cards, one_off=one_off)
+
+
+@app.get("/benchmarks/{benchmark}")
+def history(request: Request, visitor: LoggedIn, benchmark: str, page: Annotated[int, Query(ge=0)] = 0) -> Response:
+    if not (every := [night for night in visitor.nights() if night.benchmark == benchmark]):
+        raise HTTPException(404, "There is no run of this benchmark that you may read.")
+    nights = every[::-1][page * PAGE_NIGHTS :][:PAGE_NIGHTS][::-1]
+    key = next((night.comparison_key for night in reversed(nights) if night.comparison_key), None)
+    plotted = [night for night in nights if night.comparison_key == key]
+    speeds = {
+        name: _points(request, plotted, partial(_speed, name)) for name in ("training throughput", "serving speed")
+    }
+    return _page(
+        request,
+        "history",
+        benchmark=benchmark,
+        nights=nights[::-1],
+        key=key,
+        dates=[f"{started_at(night.run):%-d %b}" for night in plotted],
+        scores={
+            "trained": _scores(request, plotted, intervals=True),
+            "base model": _points(request, plotted, lambda night: night.base_score),
+        },
+        speeds=speeds,
+        pinned=read_choices(visitor.store, benchmark).pinned,
+        page=page,
+        more=len(every) > (page + 1) * PAGE_NIGHTS,
+    )
+
+
+@app.get("/runs/{benchmark}/{run}")
+def report(request: Request, visitor: LoggedIn, benchmark: str, run: str) -> Response:
+    stored, summary = visitor.open(benchmark, run)
+    manifest = published(stored)
+    metrics = stored.read_json(METRICS, manifest)
+    page = render_report(summary, metrics, "web/report.html", manifest=manifest, **_shared(request))
+    return HTMLResponse(page, headers=HEADERS)
+
+
+@app.get("/runs/{benchmark}/{run}/files/{name:path}")
+def artifact(visitor: LoggedIn, benchmark: str, run: str, name: str) -> Response:
+    stored, _ = visitor.open(benchmark, run)
+    manifest = published(stored)
+    file_name = quote(PurePosixPath(name).name)
+    headers = HEADERS | {"Content-Disposition": f"attachment; filename*=utf-8''{file_name}"}
+    if name == "manifest.json":
+        return Response(manifest.text(), headers=headers, media_type="application/json")
+    if (entry := manifest.files.get(name)) is None:  # so no path can lead outside the run
+        raise HTTPException(404, "The run has no such file.")
+    chunks = checked_chunks(stored, name, entry)
+    opening = [next(chunks), next(chunks, b"")]  # a missing or damaged small file then gets an error page
+    headers["Content-Length"] = str(entry.size)
+    return StreamingResponse(chain(opening, chunks), headers=headers, media_type="application/octet-stream")
+
+
+@app.get("/compare")
+def comparison(request: Request, visitor: LoggedIn, before: str = "", after: str = "") -> Response:
+    if "/" not in before or "/" not in after:
+        raise HTTPException(400, "Choose two runs to compare.")
+    sides = [Side.of(visitor.open(*name.split("/", 1))[0]) for name in (before, after)]
+    return _page(request, "comparison", found=compare(*sides), sides=[side.summary for side in sides])
+
+
+@app.get("/dag-run")
+def dag_run(request: Request, visitor: LoggedIn, dag_id: str, run_id: str) -> Response:
+    visitor.require(dag_id)
+    nights = [night for night in visitor.nights() if (night.dag_id, night.dag_run) == (dag_id, run_id)]
+    if len(nights) == 1:
+        return report(request, visitor, nights[0].benchmark, nights[0].run)
+    return _page(request, "dag_run", nights=nights)
+
+
+@app.exception_handler(AnyHTTPException)
+def _refusal(request: Request, error: AnyHTTPException) -> Response:
+    return _page(request, "message", error.status_code, message=error.detail)
+
+
+@app.exception_handler(OpsError)
+@app.exception_handler(OSError)
+def _failure(request: Request, error: Exception) -> Response:
+    return _page(request, "message", 502, message=str(error))
