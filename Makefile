@@ -7,7 +7,7 @@ CONDA := $(firstword $(shell command -v micromamba; command -v mamba; command -v
 PIP_INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode \
 	--constraint constraints/pinned.txt --override constraints/overrides.txt --editable
 
-.PHONY: run up install install-alfworld test test-quick test-slow benchmarks lint constraints
+.PHONY: run up install install-alfworld test test-quick test-slow test-faults benchmarks lint constraints
 
 run: install
 	$(BIN)/trinity-ops run countdown --profile cpu $(ARGS)
@@ -24,10 +24,13 @@ test: install-alfworld $(WEED)
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not stack and not slow" $(ARGS)
+	$(BIN)/pytest -m "not stack and not slow and not faults" $(ARGS)
 
-test-slow: install-alfworld
+test-slow: install-alfworld $(WEED)
 	$(BIN)/pytest -m slow -k "not end_to_end" $(ARGS)
+
+test-faults: install $(WEED) .tools/deployment/bin/postgres
+	$(BIN)/pytest -m faults -v $(ARGS)
 
 benchmarks: install-alfworld
 	$(BIN)/pytest -m slow -k end_to_end -v $(ARGS)
@@ -41,6 +44,10 @@ lint: install
 constraints: | $(UV)
 	$(UV) pip compile pyproject.toml --all-extras --override constraints/overrides.txt --quiet --no-annotate \
 		--python-version 3.11 --custom-compile-command "make constraints" --output-file constraints/pinned.txt
+
+# The secrets of docker-compose.yaml. Made once, because the database keeps its first password.
+.env:
+	umask 077 && python3 deploy/make_env.py > $@
 
 .venv/installed: pyproject.toml constraints/pinned.txt constraints/overrides.txt | $(UV)
 	$(UV) venv --allow-existing --python 3.11 .venv
@@ -58,3 +65,7 @@ constraints: | $(UV)
 .tools/seaweedfs/bin/weed:
 	$(if $(CONDA),,$(error The tests need SeaweedFS: put `weed` on PATH, or install micromamba so that it can be fetched))
 	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" --override-channels --channel conda-forge seaweedfs=4.18
+
+.tools/deployment/bin/postgres:
+	$(if $(CONDA),,$(error These tests need micromamba, to fetch PostgreSQL and docker-compose))
+	$(CONDA) create --yes --quiet --prefix "$(CURDIR)/.tools/deployment" --override-channels --channel conda-forge postgresql=17.10 docker-compose

@@ -39,7 +39,7 @@ trinity:
     max_timeout: 3600
     rollout_model: {dtype: bfloat16, seed: 42, enable_prefix_caching: false, gpu_memory_utilization: 0.7}
   synchronizer: {sync_method: nccl, sync_style: fixed, sync_interval: 1, sync_timeout: 3600}
-  trainer: {save_interval: 1000, grad_clip: 1.0, max_token_len_per_gpu: 16384}
+  trainer: {save_interval: 20, grad_clip: 1.0, max_token_len_per_gpu: 16384}
 
 cpu:
   tasks:

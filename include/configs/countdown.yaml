@@ -41,7 +41,7 @@ trinity:
   synchronizer: {sync_method: nccl, sync_style: fixed, sync_interval: 10, sync_timeout: 1200}
   trainer:
     total_steps: 1000
-    save_interval: 100
+    save_interval: 50
     grad_clip: 1.0
     max_token_len_per_gpu: 6400
     trainer_config:

@@ -40,7 +40,7 @@ trinity:
     max_timeout: 900
     rollout_model: {dtype: bfloat16, seed: 42, enable_prefix_caching: false, enable_chunked_prefill: false}
   synchronizer: {sync_method: nccl, sync_style: fixed, sync_interval: 2, sync_timeout: 1200}
-  trainer: {total_steps: 100, save_interval: 100, grad_clip: 1.0, max_token_len_per_gpu: 10240}
+  trainer: {total_steps: 100, save_interval: 10, grad_clip: 1.0, max_token_len_per_gpu: 10240}
 
 cpu:
   tasks:

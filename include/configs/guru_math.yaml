@@ -43,7 +43,7 @@ trinity:
     runner_per_model: 8
     rollout_model: {dtype: bfloat16, seed: 42, enable_prefix_caching: false}
   synchronizer: {sync_method: nccl, sync_style: fixed, sync_interval: 8, sync_timeout: 2400}
-  trainer: {save_interval: 80, grad_clip: 1.0, max_token_len_per_gpu: 24576}
+  trainer: {save_interval: 40, grad_clip: 1.0, max_token_len_per_gpu: 24576}
 
 cpu:
   tasks:

@@ -40,8 +40,11 @@ def folder_in_making(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def set_aside(paths: Iterable[Path], archive: Path) -> Path | None:

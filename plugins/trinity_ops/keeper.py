@@ -15,7 +15,7 @@ from contextlib import suppress
 import psutil
 
 PR_SET_CHILD_SUBREAPER = 36
-GRACE_SECONDS = 2  # Ray kills a stopped job's whole tree, this process too, after 3
+GRACE_SECONDS = 2
 
 
 def _signal_descendants(number: signal.Signals) -> list[psutil.Process]:

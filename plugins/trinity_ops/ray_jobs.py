@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 DASHBOARD_PORT = 8265
 RETRY_SECONDS = 3
 STOP_SECONDS = 25  # Airflow gives a trigger's on_kill 30
+# By default Ray kills a stopped job after 3 s, before it has ended its children and its detached actors.
+_RUNTIME_ENV = {"env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "15"}}
 
 
 def dashboard_url(host: str, port: int | None) -> httpx.URL:
@@ -66,7 +68,7 @@ class RayJobs:
 
     async def submit(self, job_id: str, command: str, *, gpus: int, node_selector: Mapping[str, str]) -> None:
         """Submitting an id again does nothing, so this is safe to repeat when a reply was lost."""
-        request = {"submission_id": job_id, "entrypoint": command}
+        request = {"submission_id": job_id, "entrypoint": command, "runtime_env": _RUNTIME_ENV}
         placement = {"entrypoint_num_gpus": gpus, "entrypoint_label_selector": dict(node_selector)}
         await self._request("POST", "", json=request | {key: value for key, value in placement.items() if value})
 

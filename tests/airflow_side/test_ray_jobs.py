@@ -14,6 +14,7 @@ from tests.support.command import eventually
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.hooks.ray import RayHook
+from trinity_ops.jobs import own_version
 from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator
 from trinity_ops.triggers.ray_job import RayJobTrigger
@@ -122,12 +123,22 @@ def test_exiting_with_zero_is_not_success_and_a_repeated_submit_is_one_job():
     assert "SUCCEEDED with no result" in fire(RayJobTrigger("silent", "ray_default", "x", time.time() + 60))["error"]
 
 
-def test_evaluation_goes_to_the_servers_node_while_that_runs():
+def test_evaluation_goes_to_the_servers_node(context):
     hook = RayHook()
     hook.run(lambda jobs: jobs.submit("server", "sleep 120", gpus=1, node_selector={}))
     node = eventually(lambda: job("server").node_id, 60)
-    operator = EvaluateOperator(task_id="e", benchmark="b", out="o", server={"job_id": "server"})
-    assert hook.run(operator.placement) == {"ray.io/node-id": node}
+    server = {"job_id": "server", "base_url": "u", "model": "m"}
+    operator = EvaluateOperator(task_id="e", benchmark="no/run", server=server, dag=DAG("test", schedule=None))
+    trigger = defer(operator, context)
+    assert "not a configured run" in fire(trigger)["error"] and job(trigger.job_id).node_id == node
     hook.run(lambda jobs: jobs.stop("server"))
-    with pytest.raises(OpsError, match="no longer running"):
-        hook.run(operator.placement)
+
+
+def test_another_version_on_the_cluster_is_named(tmp_path, context, monkeypatch):
+    monkeypatch.setattr("trinity_ops.ray_jobs.own_version", lambda: "9.9.9")
+    monkeypatch.setattr(AnalyzeRolloutsOperator, "arguments", lambda *_: ["--a-flag-of-the-future"])
+    event = fire(defer(analyze(tmp_path), context))
+    assert (
+        f"Airflow has trinity-ops 9.9.9, and the Ray node {os.uname().nodename} has {own_version()}" in event["error"]
+    )
+    assert not event["transient"]

@@ -16,6 +16,7 @@ from tests.support.command import OWN_BENCHMARKS, eventually, watched
 from tests.support.models import save_tiny_step
 from tests.support.outside import lm_eval_on_made_up_data
 from tests.support.seaweed import BUCKET
+from trinity_ops import shipped
 
 pytestmark = pytest.mark.stack
 
@@ -125,17 +126,14 @@ def test_three_steps_are_scored_on_one_server_from_the_form_to_a_download(up, se
         save_tiny_step(tmp_path / "run", step, smol_model)
     lm_eval_on_made_up_data(up.command.folder / "own")
     script = "<script>document.title = 'ran'</script>"
-    overrides = {"buffer.explorer_input.taskset.format.system_prompt": script}
+    countdown = (shipped.BENCHMARKS / "countdown.yaml").read_text()
+    (up.command.folder / "own/hostile.yaml").write_text(countdown.replace("You do sums.", script))
     with browser_page(up) as page:
         page.goto("/dags/eval_checkpoint")
         page.get_by_role("button", name="Trigger").first.click()
-        typed = {"checkpoint": tmp_path / "run", "benchmarks": "countdown, lm_eval_gsm8k", "steps": "all"}
+        typed = {"checkpoint": tmp_path / "run", "benchmarks": "hostile, lm_eval_gsm8k", "steps": "all"}
         for name, value in (typed | {"eval_limit": 4}).items():
             page.locator(f"[name=element_{name}]").fill(str(value))
-        page.locator(".monaco-editor").first.click()
-        page.keyboard.press("Control+A")
-        page.keyboard.insert_text(json.dumps(overrides))
-        page.wait_for_timeout(1000)
         page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
         (started,) = eventually(lambda: up.get("/dags/eval_checkpoint/dagRuns")["dag_runs"], 30)
         page.goto("about:blank")  # its polling would take one of the two cores

@@ -20,11 +20,11 @@ def trinity_ops(*arguments, timeout=120, **more):
     )
 
 
-def eventually(condition, seconds):
+def eventually(condition, seconds, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.5)
+        time.sleep(pause)
     return found
 
 

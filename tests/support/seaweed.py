@@ -20,12 +20,14 @@ BUCKET = "results"
 class Seaweed:
     url: str
     secret: str
+    user: str = "tests"
+    bucket: str = BUCKET
 
     @property
     def environment(self):
         return {
             "AWS_ENDPOINT_URL": self.url,
-            "AWS_ACCESS_KEY_ID": "tests",
+            "AWS_ACCESS_KEY_ID": self.user,
             "AWS_SECRET_ACCESS_KEY": self.secret,
             "AWS_DEFAULT_REGION": "us-east-1",
         }
@@ -35,17 +37,17 @@ class Seaweed:
             "s3",
             endpoint_url=self.url,
             region_name="us-east-1",
-            aws_access_key_id="tests",
+            aws_access_key_id=self.user,
             aws_secret_access_key=self.secret,
             config=Config(retries={"max_attempts": 0}),
         )
 
     def objects(self, prefix):
-        listed = self.client().list_objects_v2(Bucket=BUCKET, Prefix=prefix).get("Contents", [])
+        listed = self.client().list_objects_v2(Bucket=self.bucket, Prefix=prefix).get("Contents", [])
         return {entry["Key"].removeprefix(prefix): entry for entry in listed}
 
     def read(self, key):
-        return self.client().get_object(Bucket=BUCKET, Key=key)["Body"].read()
+        return self.client().get_object(Bucket=self.bucket, Key=key)["Body"].read()
 
     def is_writable(self):
         try:

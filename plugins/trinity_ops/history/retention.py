@@ -11,7 +11,7 @@ from trinity_ops.files import file_digest, partial_path
 from trinity_ops.history import index
 from trinity_ops.history.baseline import read_choices
 from trinity_ops.results.download import checked_chunks, published
-from trinity_ops.results.manifest import MANIFEST, MODEL
+from trinity_ops.results.manifest import MANIFEST, MODEL, REPORT, SUMMARY
 from trinity_ops.results.stored_run import StoredRun
 from trinity_ops.run_folder import RunFolder
 from trinity_ops.store import Store
@@ -43,13 +43,13 @@ def _remove_run_folder(stored: StoredRun, folder: RunFolder, dry_run: bool) -> I
     if not folder.path.is_dir():
         return
     manifest, artifacts = published(stored), folder.artifacts()
-    everything = manifest.files | manifest.removed
-    # A rerun, finished or not, leaves other files than those that were published.
-    for name, path in artifacts.items():
-        if name not in everything or not path.exists() or file_digest(path) != everything[name].sha256:
-            raise OpsError(f"{path} is not what was published.")
-    if not artifacts:
-        raise OpsError(f"{folder.path} does not hold what was published.")
+    sent = {
+        name: entry.sha256
+        for name, entry in (manifest.files | manifest.removed).items()
+        if name not in (SUMMARY, REPORT) and not name.startswith("logs/")
+    }
+    if sent != {name: file_digest(path) for name, path in artifacts.items()}:  # as after a rerun, finished or not
+        raise OpsError(f"{folder.path} does not hold just what was published.")
     for name, entry in manifest.files.items():
         for _ in checked_chunks(stored, name, entry):
             pass

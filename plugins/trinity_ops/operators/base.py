@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.exceptions import AirflowFailException
@@ -15,7 +15,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
 from trinity_ops.operators.links import RayJobLink
-from trinity_ops.ray_jobs import RayJobs, job_command
+from trinity_ops.ray_jobs import job_command
 from trinity_ops.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
 from trinity_ops.turns import WAIT_SECONDS
@@ -64,6 +64,14 @@ def leaving_cause(context: Context) -> Iterator[None]:
         raise (error if isinstance(error, Transient) else LastingFailure(str(error))) from None
 
 
+class JobRequest(NamedTuple):
+    words: list[str]  # what follows `trinity-ops`
+    seconds: float  # the longest that it may take
+    node_selector: Mapping[str, str]
+    gpus: int = 0  # that its own process reserves
+    stays_up: bool = False
+
+
 class RayJobOperator(BaseOperator):
     """Runs one stage on the cluster, and returns its result, each key as an XCom of its own too.
 
@@ -103,55 +111,65 @@ class RayJobOperator(BaseOperator):
         """What follows `trinity-ops <stage>`."""
         raise NotImplementedError
 
-    def gpus(self) -> int:
-        """The GPUs that the job's own process reserves."""
-        return 0
-
-    async def placement(self, jobs: RayJobs) -> Mapping[str, str]:
-        return self.node_selector or {}
+    def job(self, context: Context) -> JobRequest:
+        arguments = self.arguments(context)  # first, as it may choose the run folder
+        if self.execution_timeout:  # Airflow does not enforce it while a task is deferred
+            self.time_limit = min(float(self.time_limit), self.execution_timeout.total_seconds())
+        words = [*flags(run_dir=self.run_dir, time_limit=self.time_limit), self.stage, *arguments]
+        return JobRequest(words, float(self.time_limit) + self.waits_for_gpus * WAIT_SECONDS, self.node_selector or {})
 
     def execute(self, context: Context) -> None:
         with leaving_cause(context):
-            job_id = self._submit_or_reattach(context, self.arguments(context))
-        self.ray_job_url = RayHook(self.ray_conn_id).page_of(job_id)
-        deadline = time.time() + float(self.time_limit) + _DEADLINE_GRACE_SECONDS + self.waits_for_gpus * WAIT_SECONDS
-        trigger = RayJobTrigger(job_id, self.ray_conn_id, self.task_id, deadline, self.stays_up)
-        self.defer(trigger=trigger, method_name="execute_complete")
+            self._start_and_defer(context, self.job(context))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         # The store outlives a clear too, and a cleared task must really run again. A job that we merely lost sight
-        # of may still be running, though, and the next try must find it.
-        self.ray_job_url = RayHook(self.ray_conn_id).page_of(event["job_id"])
-        if "result" in event:
+        # of may still be running, though, as may a server, and the next try must find it.
+        if "result" in event and not self.stays_up:
             context["task_state_store"].delete(_JOB)
-        with leaving_cause(context):
-            if "error" in event:
-                raise (Transient if event.get("transient") else OpsError)(event["error"])
-        return {**event["result"], "job_id": event["job_id"]}
+        return self._result_of(context, event)
 
     def on_kill(self) -> None:
         """Only between submitting and deferring. After that the trigger owns the job."""
         if self._job_id:
             RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(str(self._job_id)), patient=False)
 
-    def _submit_or_reattach(self, context: Context, arguments: list[str]) -> str:
-        def command(job_id: str) -> str:
-            job = flags(run_dir=self.run_dir, time_limit=self.time_limit)
-            return job_command(job_id, [*job, self.stage, *arguments], origin_of(context))
+    def _result_of(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        with leaving_cause(context):
+            self.ray_job_url = RayHook(self.ray_conn_id).page_of(event["job_id"])
+            if "error" in event:
+                raise (Transient if event.get("transient") else OpsError)(event["error"])
+        return {**event["result"], "job_id": event["job_id"]}
 
-        hook, state = RayHook(self.ray_conn_id), context["task_state_store"]
-        if (earlier_id := str(state.get(_JOB, ""))) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):
-            usable = not earlier.ended or (earlier.status == "SUCCEEDED" and not self.stays_up)
-            if usable and earlier.entrypoint == command(earlier_id):
+    def _start_and_defer(
+        self,
+        context: Context,
+        job: JobRequest,
+        *,
+        key: str = _JOB,
+        then: str = "execute_complete",
+        companion: str | None = None,
+    ) -> None:
+        hook = RayHook(self.ray_conn_id)
+        job_id = self._submit_or_reattach(context, hook, job, key)
+        self.ray_job_url, deadline = hook.page_of(job_id), time.time() + job.seconds + _DEADLINE_GRACE_SECONDS
+        trigger = RayJobTrigger(job_id, self.ray_conn_id, self.task_id, deadline, job.stays_up, companion)
+        self.defer(trigger=trigger, method_name=then)
+
+    def _submit_or_reattach(self, context: Context, hook: RayHook, job: JobRequest, key: str) -> str:
+        state, origin = context["task_state_store"], origin_of(context)
+        if (earlier_id := str(state.get(key, ""))) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):
+            usable = not earlier.ended or (earlier.status == "SUCCEEDED" and not job.stays_up)
+            if usable and earlier.entrypoint == job_command(earlier_id, job.words, origin):
                 self.log.info("Reattaching to the Ray job %s", earlier_id)
                 self._job_id = earlier_id
                 return earlier_id
             hook.run(lambda jobs: jobs.stop(earlier_id))
 
         self._job_id = job_id = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.dag_id}-{self.task_id}-{secrets.token_hex(6)}")
-        state.set(_JOB, job_id)  # first, so that a worker that dies just after submitting leaves a trail
+        state.set(key, job_id)  # first, so that a worker that dies just after submitting leaves a trail
         log.debug("Submitting the Ray job %s", job_id, extra={"job_id": job_id})  # `trinity-ops run` listens for this
-        placement = hook.run(self.placement)
-        hook.run(lambda jobs: jobs.submit(job_id, command(job_id), gpus=self.gpus(), node_selector=placement))
+        command = job_command(job_id, job.words, origin)
+        hook.run(lambda jobs: jobs.submit(job_id, command, gpus=job.gpus, node_selector=job.node_selector))
         self.log.info("Submitted the Ray job %s", job_id)
         return job_id

@@ -9,10 +9,11 @@ from airflow.sdk import BaseOperator, Context
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import Options
 from trinity_ops.config.site import load_site
-from trinity_ops.errors import OpsError
+from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.operators.base import HOUR, RayJobOperator, flags, leaving_cause
-from trinity_ops.ray_jobs import RayJobs
+from trinity_ops.operators.base import HOUR, JobRequest, RayJobOperator, flags, leaving_cause
+
+_OWN_SERVER = "server_job"
 
 
 class VllmServeOperator(RayJobOperator):
@@ -66,8 +67,11 @@ class VllmServeOperator(RayJobOperator):
             self.model,
         ]
 
-    def gpus(self) -> int:
-        return int(self.tp_size)
+    def job(self, context: Context) -> JobRequest:
+        return super().job(context)._replace(gpus=int(self.tp_size), stays_up=True)
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        return super().execute_complete(context, event) | {"request": self.job(context)._asdict()}
 
 
 class VllmStopOperator(BaseOperator):
@@ -138,22 +142,40 @@ class EvaluateOperator(RayJobOperator):
             *("--", self.benchmark),
         ]
 
+    def execute(self, context: Context) -> None:
+        """Airflow does not clear a setup task with the task that needs it, so a server that is gone is started here."""
+        with leaving_cause(context):
+            if "job_id" not in self.server:
+                self._start_and_defer(context, self.job(context))
+            elif node := self._servers_node():
+                self._evaluate_on(context, node)
+            else:
+                self.log.warning("The vLLM server is no longer running. Starting another for this task")
+                request = JobRequest(**self.server["request"])
+                self._start_and_defer(context, request, key=_OWN_SERVER, then="server_is_back")
+
+    def server_is_back(self, context: Context, event: dict[str, Any]) -> None:
+        self.server = self._result_of(context, event)
+        with leaving_cause(context):
+            if not (node := self._servers_node()):
+                raise Transient("The vLLM server ended just after it was started again.")
+            self._evaluate_on(context, node, companion=self.server["job_id"])
+
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         if "error" in event and "job_id" in self.server:  # "connection error" says little if the server died
             with suppress(OpsError):
-                if (
-                    died := RayHook(self.ray_conn_id)
-                    .run(lambda jobs: jobs.log(self.server["job_id"]), patient=False)
-                    .error
-                ):
+                server_id = event.get("companion") or self.server["job_id"]
+                if died := RayHook(self.ray_conn_id).run(lambda jobs: jobs.log(server_id), patient=False).error:
                     event = event | {"error": f"{died}. Then: {event['error']}"}
+                elif not event.get("companion") and not self._servers_node():  # its node was lost
+                    event = event | {"error": f"The vLLM server is gone. Then: {event['error']}", "transient": True}
         return super().execute_complete(context, event)
 
-    async def placement(self, jobs: RayJobs) -> Mapping[str, str]:
+    def _servers_node(self) -> str | None:
+        server = RayHook(self.ray_conn_id).run(lambda jobs: jobs.job(self.server["job_id"]))
+        return server.node_id if server and not server.ended else None
+
+    def _evaluate_on(self, context: Context, node: str, companion: str | None = None) -> None:
         """Our own server listens on loopback, so go to its node."""
-        if "job_id" not in self.server:
-            return await super().placement(jobs)
-        server = await jobs.job(self.server["job_id"])
-        if server is None or server.ended or not server.node_id:
-            raise OpsError("The vLLM server is no longer running. Clear the task that starts it, and this one.")
-        return {"ray.io/node-id": server.node_id}
+        job = self.job(context)._replace(node_selector={"ray.io/node-id": node})
+        self._start_and_defer(context, job, companion=companion)

@@ -37,6 +37,7 @@ class VerdictOperator(BaseOperator):
         self, *, benchmark: str, store: str | None = None, aws_conn_id: str = "aws_default", **kwargs: Any
     ) -> None:
         kwargs.setdefault("trigger_rule", TriggerRule.ALL_DONE)
+        kwargs.setdefault("multiple_outputs", True)
         super().__init__(**kwargs)
         self.benchmark = benchmark
         self.store = store

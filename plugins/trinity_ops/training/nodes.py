@@ -2,6 +2,8 @@
 
 import logging
 import secrets
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,25 +27,26 @@ def check_nodes(run: Run, nodes: list[dict[str, Any]]) -> None:
     log.info("Checking the %d nodes", len(nodes))
     # A folder of the same name proves nothing, as each node may have its own.
     (marker := run.path / f".shared-{secrets.token_hex(8)}").touch()
-    check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_problem_here)  # its worker exits, and frees torch
     try:
-        checks = [
-            check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)).remote(
-                run, marker
-            )
-            for node in nodes
-        ]
-        for node, pending in zip(nodes, checks, strict=True):
-            try:
-                problem = ray.get(pending, timeout=CHECK_SECONDS)
-            except ray.exceptions.RayError as error:
-                problem = (
-                    f"Our check did not run there: {str(error).strip().splitlines()[-1]}. Is trinity-ops installed?"
-                )
+        for name, problem in on_each_node(partial(_problem_here, run, marker), nodes, CHECK_SECONDS):
             if problem:
-                raise OpsError(f"On the node {node['NodeName']} ({node['NodeID'][:8]}): {problem}")
+                raise OpsError(f"On the node {name}: {problem}")
     finally:
         marker.unlink()
+
+
+def on_each_node(
+    find_problem: Callable[[], str | None], nodes: list[dict[str, Any]], seconds: float
+) -> Iterator[tuple[str, str | None]]:
+    # Its worker exits, and frees torch. Ray takes only a plain function.
+    check = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(lambda: find_problem())
+    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
+    for node, pending in zip(nodes, [check.options(scheduling_strategy=at).remote() for at in places], strict=True):
+        try:
+            problem = ray.get(pending, timeout=seconds)
+        except ray.exceptions.RayError as error:
+            problem = f"Our check did not run there: {str(error).strip().splitlines()[-1]}. Is trinity-ops installed?"
+        yield f"{node['NodeName']} ({node['NodeID'][:8]})", problem
 
 
 def _problem_here(run: Run, marker: Path) -> str | None:

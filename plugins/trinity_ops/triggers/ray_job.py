@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any
 
 from airflow.sdk.execution_time.xcom import XCom
@@ -29,19 +30,32 @@ class RayJobTrigger(BaseTrigger):
     :param stage: the name to put before each progress line.
     :param deadline: when to stop the job, in seconds since the epoch. Airflow enforces no time limit while deferred.
     :param stays_up: the job is a server, whose result comes while it goes on running.
+    :param companion: another job to stop when this one ends.
     """
 
-    def __init__(self, job_id: str, ray_conn_id: str, stage: str, deadline: float, stays_up: bool = False) -> None:
+    def __init__(
+        self,
+        job_id: str,
+        ray_conn_id: str,
+        stage: str,
+        deadline: float,
+        stays_up: bool = False,
+        companion: str | None = None,
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.job_id = job_id
         self.ray_conn_id = ray_conn_id
         self.stage = stage
         self.deadline = deadline
         self.stays_up = stays_up
+        self.companion = companion
         self._lines_shown = 0
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {name: getattr(self, name) for name in ("job_id", "ray_conn_id", "stage", "deadline", "stays_up")}
+        arguments = {
+            name: getattr(self, name)
+            for name in ("job_id", "ray_conn_id", "stage", "deadline", "stays_up", "companion")
+        }
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
@@ -50,12 +64,18 @@ class RayJobTrigger(BaseTrigger):
                 outcome: dict[str, Any] = {"result": await self._wait(jobs)}
         except OpsError as error:
             outcome = {"error": str(error), "transient": isinstance(error, Transient)}
-        yield TriggerEvent({"job_id": self.job_id, **outcome})
+        if self.companion:
+            with suppress(OpsError):  # it has a time limit of its own
+                await self._stop(self.companion)
+        yield TriggerEvent({"job_id": self.job_id, "companion": self.companion, **outcome})
 
     async def on_kill(self) -> None:
         """The task was cleared, or marked failed or successful."""
+        await self._stop(*filter(None, (self.job_id, self.companion)))
+
+    async def _stop(self, *job_ids: str) -> None:
         async with RayHook(self.ray_conn_id).jobs() as jobs:
-            await jobs.stop(self.job_id)
+            await asyncio.gather(*map(jobs.stop, job_ids))
 
     async def _wait(self, jobs: RayJobs) -> dict[str, Any]:
         if (shown := await self._progress_xcom(XCom.get_one)) and shown["job_id"] == self.job_id:

@@ -1,0 +1,6 @@
+# The site file of docker-compose.yaml. docs/configuration.md has the other keys.
+profile: cpu
+run_root: /shared/runs
+store: s3://trinity-ops/nightly
+training_pool: gpus
+benchmarks_dir: benchmarks

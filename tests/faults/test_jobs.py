@@ -1,0 +1,137 @@
+"""What happens to a job when Airflow or Ray fails under it. A light job stands in for training."""
+
+import re
+import time
+
+import psutil
+import pytest
+
+from tests.support.command import eventually
+from tests.support.deployment import AIRFLOW
+from tests.support.proxy import proxy_to
+
+pytestmark = pytest.mark.faults
+
+
+class Light:
+    def __init__(self, trigger, ray, tmp_path):
+        self._trigger, self._ray, self._until = trigger, ray, tmp_path / "until"
+
+    def start(self, dag="light", **conf):
+        self.run = self._trigger(dag, until=str(self._until), **conf)
+        return self.wait_until_holding()
+
+    def wait_until_holding(self):
+        eventually(lambda: "Holder" in self._ray.actors() and self.run.states()["job"] == "deferred", 120)
+        return self
+
+    def jobs(self):
+        return [job for job in self._ray.jobs() if self.run.run in job["entrypoint"] and job["submission_id"]]
+
+    def lines(self, attempt=1):
+        return [int(number) for number in re.findall(r"job: line (\d+)\.", self.run.log("job", attempt))]
+
+    def end(self):
+        self._until.touch()
+        assert self.run.finish(180)["run"] == "success", self.run.log("job")
+        self._ray.assert_idle()
+
+    def assert_one_job_and_every_line_once(self, attempt=1):
+        self.end()
+        assert len(self.jobs()) == 1
+        assert self.lines(attempt) == list(range(1, self.run.xcom("job", "lines") + 1))
+
+
+@pytest.fixture
+def light(trigger, ray, tmp_path):
+    yield Light(trigger, ray, tmp_path)
+    (tmp_path / "until").touch()
+
+
+@pytest.fixture
+def proxy(deployment, airflow, ray):
+    with proxy_to(deployment.ports[8265]) as proxy:
+        proxy.name = f"proxy_{proxy.server_port}"
+        airflow.send(
+            "POST", "/connections", connection_id=proxy.name, conn_type="ray", host=proxy.url, password=ray.token
+        )
+        yield proxy
+
+
+def test_a_worker_is_killed_just_after_it_submits(light):
+    light.start(worker_dies=True).assert_one_job_and_every_line_once(attempt=2)
+    assert "Reattaching" in light.run.log("job", 2)
+
+
+def test_the_triggerer_and_the_scheduler_restart(light, deployment):
+    light.start()
+    eventually(lambda: len(light.lines()) > 3, 60)
+    deployment.stop("triggerer", "scheduler")
+    deployment.start("triggerer", "scheduler")
+    shown = len(light.lines())
+    eventually(lambda: len(light.lines()) > shown, 120)
+    light.assert_one_job_and_every_line_once()
+
+
+def test_the_reply_to_a_submit_is_lost_and_then_ray_is_away_for_two_minutes(light, proxy):
+    proxy.fate = lambda method, _: "lose the reply" if method == "POST" and not proxy.forwarded else None
+    light.start(connection=proxy.name)
+    assert proxy.forwarded[:2] == [("POST", "/api/jobs/")] * 2
+    proxy.fate = lambda *_: "refuse"
+    time.sleep(120)
+    assert light.run.states()["job"] == "deferred"
+    proxy.fate = lambda *_: None
+    light.assert_one_job_and_every_line_once()
+
+
+@pytest.mark.parametrize("ending", ["task failed", "run failed", "time limit", "run timeout", "task timeout"])
+def test_however_a_task_ends_its_job_children_and_actors_go(light, airflow, ray, deployment, ending):
+    dag = {"run timeout": "light_in_a_hurry", "task timeout": "light_with_a_timeout"}.get(ending, "light")
+    light.start(dag, limit=25 if ending == "time limit" else 900)
+    children = [each for each in deployment.processes("ray-head") if "holding" in " ".join(each.cmdline())]
+    if ending == "task failed":
+        airflow.send("PATCH", f"{light.run.path}/taskInstances/job", new_state="failed")
+    elif ending == "run failed":
+        airflow.send("PATCH", light.run.path, state="failed")
+    assert light.run.finish(90)["run"] == "failed"
+    ray.assert_idle()
+    assert children and not psutil.wait_procs(children, timeout=1)[1] and len(light.jobs()) == 1
+
+
+def test_a_cleared_task_stops_its_job_and_really_runs_again(light, airflow):
+    def clear():
+        airflow.send(
+            "POST", "/dags/light/clearTaskInstances", dag_run_id=light.run.run, dry_run=False, only_failed=False
+        )
+
+    (first,) = light.start().jobs()
+    clear()
+    eventually(
+        lambda: {job["submission_id"]: job for job in light.jobs()}[first["submission_id"]]["status"] == "STOPPED", 30
+    )
+    eventually(lambda: len(light.jobs()) == 2, 60)
+    light.wait_until_holding().end()
+    clear()
+    eventually(lambda: len(light.jobs()) == 3, 60)
+    light.end()
+
+
+def test_rays_head_restarts(light, deployment):
+    light.start()
+    deployment.stop("ray-worker", "ray-head")
+    deployment.start("ray-head")
+    deployment.start("ray-worker")
+    eventually(light.jobs, 120)
+    light.wait_until_holding().assert_one_job_and_every_line_once(attempt=2)
+    assert "Was its head restarted" in light.run.log("job")
+
+
+def test_a_server_ends_by_itself_when_airflow_is_gone(trigger, ray, deployment, tiny_model):
+    assert trigger("abandoned_server", model=str(tiny_model)).finish(120)["run"] == "success"
+    servers = [each for each in deployment.processes("ray-worker") if "vllm" in " ".join(each.cmdline()).lower()]
+    deployment.stop(*AIRFLOW[1:])
+    try:
+        assert servers and not psutil.wait_procs(servers, timeout=90)[1]
+        ray.assert_idle()
+    finally:
+        deployment.start(*AIRFLOW[1:])

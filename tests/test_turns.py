@@ -1,0 +1,73 @@
+import threading
+import time
+
+import pytest
+
+from tests.support.command import eventually
+from trinity_ops import turns
+from trinity_ops.turns import Turn
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(turns, "POLL_SECONDS", 0.01)
+
+
+def waiting(run_dir, gpus, cluster=8):
+    """Returns an event that is set once the run's turn has come."""
+    started, tickets = threading.Event(), set(run_dir.parent.glob("turns/0*"))
+
+    def train():
+        with Turn(run_dir).held(hand_on=True) as turn:
+            turn.wait(gpus, lambda: cluster)
+        started.set()
+
+    threading.Thread(target=train, daemon=True).start()
+    eventually(lambda: set(run_dir.parent.glob("turns/0*")) - tickets, 5)
+    return started
+
+
+def test_a_run_keeps_its_turn_from_training_until_it_serves_and_the_rest_go_in_order(tmp_path):
+    first, second, third = (waiting(tmp_path / name, 8) for name in ("z", "y", "x"))
+    assert first.wait(5)
+    with Turn(tmp_path / "z").held(hand_on=True) as merging:
+        merging.placed()
+    assert not second.wait(0.2)
+    Turn(tmp_path / "z").leave()
+    assert second.wait(5) and not third.wait(0.2)
+    with pytest.raises(ZeroDivisionError), Turn(tmp_path / "y").held(hand_on=True):
+        raise ZeroDivisionError
+    assert third.wait(5)
+
+
+def test_a_run_that_fits_beside_another_goes_once_that_has_its_gpus(tmp_path):
+    assert waiting(tmp_path / "a", 8, cluster=16).wait(5)
+    second = waiting(tmp_path / "b", 8, cluster=16)
+    assert not second.wait(0.2)
+    Turn(tmp_path / "a").placed()
+    assert second.wait(5)
+
+
+def test_a_killed_jobs_ticket_lapses(tmp_path, monkeypatch):
+    monkeypatch.setattr(turns, "LEASE_SECONDS", 0.6)
+    Turn(tmp_path / "killed").wait(8, lambda: 8)
+    assert waiting(tmp_path / "next", 8).wait(5)
+
+
+def test_runs_that_ask_at_once_never_overlap(tmp_path):
+    holding, most = [], []
+
+    def train(name):
+        with Turn(tmp_path / name).held(hand_on=False) as turn:
+            turn.wait(8, lambda: 8)
+            holding.append(name)
+            time.sleep(0.01)
+            most.append(len(holding))
+            holding.remove(name)
+
+    threads = [threading.Thread(target=train, args=(str(number),)) for number in range(12)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(20)
+    assert most == [1] * 12
