@@ -10,7 +10,8 @@ from tests.support.command import ROOT, trinity_ops
 from tests.support.plans import plan_for
 from trinity_ops.cli.flags import options_from
 from trinity_ops.cli.stages import configure
-from trinity_ops.config.options import TRINITY_KEYS, option_schemas
+from trinity_ops.config.checkpoint_options import CheckpointOptions
+from trinity_ops.config.options import TRINITY_KEYS, Options, option_schemas
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.local.ray_nodes import count_gpus
 
@@ -71,9 +72,10 @@ def test_the_light_commands_import_nothing_heavy():
     assert not {"torch", "ray", "trinity", "airflow", "scipy", "matplotlib", "datasets"}.intersection(loaded.split())
 
 
-def test_the_reference_table_is_the_options_model():
-    table = "\n".join(f"| `{name}` | {schema['description']} |" for name, schema in option_schemas().items())
-    assert table in (ROOT / "docs/configuration.md").read_text(), f"docs/configuration.md should hold:\n{table}"
+@pytest.mark.parametrize(("model", "page"), [(Options, "configuration"), (CheckpointOptions, "checkpoints")])
+def test_the_reference_table_is_the_options_model(model, page):
+    table = "\n".join(f"| `{name}` | {schema['description']} |" for name, schema in option_schemas(model).items())
+    assert table in (ROOT / f"docs/{page}.md").read_text(), f"docs/{page}.md should hold:\n{table}"
 
 
 def test_every_option_is_a_flag_a_conf_key_and_a_site_setting(tmp_path):

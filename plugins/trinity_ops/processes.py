@@ -108,6 +108,13 @@ def free_ports(count: int) -> list[int]:
         return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
 
 
+def check_port_is_free(port: int) -> None:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError as error:
+        raise OpsError(f"Cannot listen on port {port}: {error.strerror}. Leave out the port for a free one.") from None
+
+
 def plain(text: str) -> str:
     return _COLOUR.sub("", text)
 

@@ -21,6 +21,7 @@ from trinity_ops.files import write_atomically
 
 log = logging.getLogger(__name__)
 
+CLUSTER_VARIABLE = "TRINITY_OPS_CLUSTER"  # gives clusters that share a run root a queue each
 WAITING = "Waiting for the GPUs"
 WAIT_SECONDS = 48 * 3600
 LEASE_SECONDS = 90  # a killed job's ticket lapses after this
@@ -33,7 +34,8 @@ class Turn:
 
     def __init__(self, run_dir: Path | None) -> None:
         """A stage that belongs to no run has no ticket."""
-        self._run, self._folder = (run_dir.name, run_dir.parent / "turns") if run_dir else ("", Path(os.devnull))
+        queue = Path("turns", os.environ.get(CLUSTER_VARIABLE, ""))
+        self._run, self._folder = (run_dir.name, run_dir.parent / queue) if run_dir else ("", Path(os.devnull))
         self._writing = threading.Lock()
         own = {path: ticket for path, ticket in self._live().items() if ticket["run"] == self._run}
         self._path = min(own, default=None)
@@ -103,7 +105,7 @@ class Turn:
 
     def _next_ticket(self) -> Path:
         """The highest ticket is never removed, so no number is drawn twice."""
-        self._folder.mkdir(exist_ok=True)
+        self._folder.mkdir(parents=True, exist_ok=True)
         drawn = sorted(self._folder.glob("[0-9]*"))
         for number in count(int(drawn[-1].name) + 1 if drawn else 1):
             with suppress(FileExistsError):

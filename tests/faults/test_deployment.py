@@ -1,3 +1,4 @@
+import email
 import json
 import socketserver
 import subprocess
@@ -41,7 +42,7 @@ def test_the_doctor_passes_it_and_names_each_fault(deployment, tmp_path):
 
     status, faults, done = doctor()
     assert (status, faults) == (0, []) and done.stdout.count("ok    node") == 2, done.stdout + done.stderr
-    status, faults, _ = doctor(gpu_per_node=4, store="s3://absent", run_root="/proc/runs")
+    status, faults, _ = doctor(gpu_per_node=4, store="/proc/store", run_root="/proc/runs")
     subjects = ["store, from Airflow", "store, from the cluster", "run root", "GPUs"]
     assert status == 1 and [line[6:].partition(":")[0] for line in faults] == subjects
     assert "nvidia-smi shows none" in doctor(profile="gpu", gpu_per_node=2)[1][0]
@@ -60,8 +61,6 @@ class Mailbox(socketserver.StreamRequestHandler):
 
 
 def test_the_digest_tells_finished_queued_and_missed_apart_and_is_mailed(deployment, airflow, trigger, tiny_model):
-    import email
-
     now, site_file = datetime.now(UTC), deployment.folder / "deploy/site.yaml"
     just_now, earlier = (f"{at.minute} {at.hour} * * *" for at in (now, now - timedelta(hours=3)))
     benchmarks = {
@@ -71,7 +70,7 @@ def test_the_digest_tells_finished_queued_and_missed_apart_and_is_mailed(deploym
     }
     original = site_file.read_text()
     site_file.write_text(f"{original}benchmarks: {json.dumps(benchmarks)}\n")
-    airflow.send("PATCH", "/pools/gpus?update_mask=slots", slots=0)
+    airflow.send("PATCH", "/pools/gpus", pool="gpus", include_deferred=True, slots=0)
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Mailbox) as smtp:
         smtp.mails, smtp.daemon_threads = [], True
         threading.Thread(target=smtp.serve_forever, daemon=True).start()
@@ -97,7 +96,7 @@ def test_the_digest_tells_finished_queued_and_missed_apart_and_is_mailed(deploym
         finally:
             for dag in ("bench_gsm8k", "bench_countdown", "bench_frozen_lake", "nightly_digest"):
                 airflow.send("PATCH", f"/dags/{dag}", is_paused=True)
-            airflow.send("PATCH", "/pools/gpus?update_mask=slots", slots=1)
+            airflow.send("PATCH", "/pools/gpus", pool="gpus", include_deferred=True, slots=1)
             site_file.write_text(original + "benchmarks: {countdown: {schedule: null}}\n")
             smtp.shutdown()
     lines = digest.xcom("digest", "return_value").splitlines()

@@ -1,29 +1,39 @@
 import os
 import statistics
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
 import psutil
 
 
-def measure(command, runs=3, before=lambda: None):
-    """The median wall time of a whole process in seconds, and its peak memory in MB."""
+def measure(command, runs=3, before=lambda: None, **settings):
+    """The median wall time of a whole process in seconds, and its peak memory in MB. A first run warms the caches."""
     seconds, peak = [], 0
-    for _ in range(runs):
+
+    def watch(process):
+        nonlocal peak
+        with suppress(psutil.Error, FileNotFoundError, IndexError):
+            while True:
+                with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
+                    peak = max(peak, 1024 * int(status.read().split("VmHWM:")[1].split()[0]))
+                time.sleep(0.02)
+
+    for _ in range(runs + 1):
         before()
         os.sync()
         started = time.perf_counter()
-        process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, process.memory_info().rss)
-            time.sleep(0.01)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **settings
+        )
+        threading.Thread(target=watch, args=(process,), daemon=True).start()
+        errors = process.communicate()[1]
         seconds.append(time.perf_counter() - started)
-        assert process.returncode == 0, command
-    return statistics.median(seconds), peak / 1e6
+        assert process.returncode == 0, errors.decode()[-2000:]
+    return statistics.median(seconds[1:] or seconds), peak / 1e6
 
 
 def show(label, ours, theirs=None):
-    beside = f"; beside {theirs[0]:.1f} s, {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.1f}x" if theirs else ""
-    print(f"{label}: {ours[0]:.2f} s, {ours[1]:.0f} MB{beside}")
+    beside = f"; beside {theirs[0]:.2f} s, {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.1f}x" if theirs else ""
+    print(f"{label}: {ours[0]:.2f} s, {ours[1]:.0f} MB{beside}", flush=True)

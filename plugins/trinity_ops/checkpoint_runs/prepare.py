@@ -25,7 +25,7 @@ def prepare(plan: CheckpointPlan, path: Path, store: str | None) -> dict[str, An
     """Fill the run folder at `path`, and return the arguments that the later stages need."""
     folder = RunFolder(path)
     folder.record.unlink(missing_ok=True)
-    set_aside([folder.model, folder.models], folder.earlier_tries)  # the latest step may be another one by now
+    set_aside([folder.model, folder.models, folder.evaluation], folder.earlier_tries)  # the latest step may differ now
     if store:
         open_store(store).check()
     own = [each for each in plan.benchmarks if isinstance(each, Plan)]

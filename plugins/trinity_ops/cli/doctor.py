@@ -1,6 +1,5 @@
 """`trinity-ops doctor`."""
 
-import logging
 import os
 import sys
 from contextlib import redirect_stdout
@@ -29,13 +28,12 @@ def doctor(site_file: str | None, on_cluster: tuple[str, ...] | None) -> None:
 
     site, report, faults = load_site(site_file), sys.stdout, 0
     os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"  # so that connections in Airflow's database are found
-    logging.disable(logging.WARNING)
+    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
     with redirect_stdout(sys.stderr):  # where Airflow logs
         from trinity_ops.doctor.airflow_side import check_deployment
 
         for finding in check_deployment(site):
             click.echo(finding, report)
             faults += not finding.fine
-    logging.disable(logging.NOTSET)
     if faults:
         raise OpsError(f"{faults} check(s) failed.")

@@ -25,13 +25,14 @@ def check_cluster(
     yield examine("store, from the cluster", lambda: _check_store(store, word))
     marker = run_root / f".doctor-{secrets.token_hex(8)}"
     yield (writable := examine("run root", lambda: _leave(marker)))
+    shares = "shares the run root, and " if writable.fine else ""
     with cluster.connected(marker.name):
         nodes = cluster.alive_nodes()
         yield examine("GPUs", lambda: _check_shapes(shapes, nodes))
         try:
             look = partial(_look_here, marker if writable.fine else None, profile, provenance.packages())
             for name, problem in on_each_node(look, nodes, NODE_SECONDS):
-                yield Finding(f"node {name}", not problem, problem or "shares the run root, and has the same packages")
+                yield Finding(f"node {name}", not problem, problem or f"{shares}has the same packages")
         finally:
             if writable.fine:
                 marker.unlink()

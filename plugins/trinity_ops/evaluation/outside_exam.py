@@ -54,7 +54,7 @@ class OutsideExam:
         yield from (episode for episode in episodes if key_of(episode) not in done)
         # An item that crashed must not shrink the denominator in silence.
         cause = f"{self.name} gave {len(episodes)} of {self.episodes} results. {crashes[0] if crashes else ''}".strip()
-        for number in range(self.episodes - len(episodes)):
+        for number in range(self.episodes - len({*done, *map(key_of, episodes)})):
             yield Episode(taskset="missing", task=number, error=cause)
 
     def _run_items(self, values: Mapping[str, object], folder: Path) -> list[OpsError]:

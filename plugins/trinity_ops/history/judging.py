@@ -11,8 +11,8 @@ from trinity_ops.history.baseline import MIN_NIGHTS, Choices
 from trinity_ops.history.night import Night
 from trinity_ops.results.summary import Check, Status, Verdict
 
-# The chances that a healthy night fails each check. Together they stay under 1%.
-SCORE_ALARMS, SPEED_ALARMS = 0.007, 0.0005
+# The chances that a healthy night fails each check. Leaving alarms out of the baseline adds a quarter to them.
+SCORE_ALARMS, SPEED_ALARMS = 0.006, 0.0003
 SPEED_DROP = 0.10  # a speed must also fall by this share
 
 
@@ -83,7 +83,7 @@ def _headline(check: Check) -> str:
     if check.measure != "score":
         return f"{check.measure} fell {1 - check.value / usual:.0%} to {check.amount(check.value)}"
     return (
-        f"solved {check.value:.1%}, {(check.value - usual) * 100:+.1f} points on the usual {usual:.1%} "
+        f"solved {check.value:.1%}, {(check.value - usual) * 100:+z.1f} points on the usual {usual:.1%} "
         f"(a drop of {check.drop()} would show)"
     )
 

@@ -24,13 +24,14 @@ def add_verdict(summary: Summary, store: Store, run_dir: Path) -> None:
         if night.benchmark == tonight.benchmark and night.run < tonight.run and night.comparison_key
     ]
     summary.verdict = verdict = judge(tonight, earlier, read_choices(store, tonight.benchmark))
-    if not earlier:
+    # The comparison quotes the other run, so it must have the same readers.
+    if not (quotable := [night for night in earlier if night.dag_id == tonight.dag_id]):
         return
-    among = [night for night in earlier if night.run in verdict.baseline] or earlier
+    among = [night for night in quotable if night.run in verdict.baseline] or quotable
     nearest = max(among, key=lambda night: (-len(_differences(night, tonight)), night.run))
     if verdict.status == "new":
         different = _differences(nearest, tonight)
-        verdict.headline += f"; {((tonight.score or 0) - (nearest.score or 0)) * 100:+.1f} points on {nearest.run}"
+        verdict.headline += f"; {((tonight.score or 0) - (nearest.score or 0)) * 100:+z.1f} points on {nearest.run}"
         verdict.headline += f", which differs in {', '.join(different)}" if different else ""
     try:
         summary.comparison = compare(Side.of(StoredRun(store, nearest.benchmark, nearest.run)), Side(summary, run_dir))

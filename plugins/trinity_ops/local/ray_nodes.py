@@ -12,6 +12,7 @@ from pathlib import Path
 import httpx
 
 from trinity_ops.processes import LOOPBACK, Child, free_ports, running
+from trinity_ops.turns import CLUSTER_VARIABLE
 
 # Logical CPUs only admit actors: verl reserves three for each trainer rank, and most actors sit idle.
 LOGICAL_CPUS = 16
@@ -106,6 +107,7 @@ def _ray_node(start: list[str], log: Path, logical_gpus: int | None, head: Addre
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": token,
             "RAY_ADDRESS": f"{head[0]}:{head[1]}",  # never a cluster of the user's that also runs here
+            CLUSTER_VARIABLE: f"embedded-{head[1]}",  # an interrupted run's ticket must not hold up the next
             "RAY_TMPDIR": scratch,
             "RAY_enable_worker_prestart": "0",  # an idle worker for each logical CPU would fill the memory
             "RAY_prestart_worker_first_driver": "0",

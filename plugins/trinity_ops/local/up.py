@@ -5,7 +5,6 @@ import json
 import logging
 import secrets
 import shlex
-import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
 from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.local.workspace import Needs, airflow_environment, prepare_embedded_ray
-from trinity_ops.processes import LOOPBACK, Child, free_ports, running
+from trinity_ops.processes import LOOPBACK, Child, check_port_is_free, free_ports, running
 from trinity_ops.run_folder import CHECKPOINT_RUNS, ROLLOUT_RUNS
 
 log = logging.getLogger(__name__)
@@ -54,7 +53,7 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
         except BlockingIOError:
             raise OpsError(f"`trinity-ops up` is already running in {home}. Stop it, or pass another --home.") from None
         if port:
-            _check_free(port)
+            check_port_is_free(port)
         logical_gpus = prepare_embedded_ray([Needs.of(plan) for plan in plans], nodes=1)
         log.info("Starting Ray")
         head = stack.enter_context(ray_head(logs / "ray.log", logical_gpus))
@@ -92,13 +91,6 @@ To trigger a run from another shell:
 
 Ctrl-C stops everything."""
         yield Services([head.child, *airflow], welcome)
-
-
-def _check_free(port: int) -> None:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError as error:
-        raise OpsError(f"Cannot listen on port {port}: {error.strerror}. Leave out --port for a free one.") from None
 
 
 def _password(airflow_home: Path) -> str:

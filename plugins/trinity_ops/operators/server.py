@@ -148,7 +148,8 @@ class EvaluateOperator(RayJobOperator):
             if "job_id" not in self.server:
                 self._start_and_defer(context, self.job(context))
             elif node := self._servers_node():
-                self._evaluate_on(context, node)
+                # When a DAG run times out, Airflow skips the teardown.
+                self._evaluate_on(context, node, companion=self.server["job_id"] if self.dag.dagrun_timeout else None)
             else:
                 self.log.warning("The vLLM server is no longer running. Starting another for this task")
                 request = JobRequest(**self.server["request"])

@@ -30,13 +30,12 @@ def store_of(run: Run | CheckpointRun, given: str | None) -> Store:
 
 
 def publish(run: Run | CheckpointRun, store: Store, origin: Mapping[str, str] | None = None) -> dict[str, Any]:
-    folder, metrics = run.folder, None
+    summary = summarize_training(run) if isinstance(run, Run) else summarize_checkpoint(run)
+    summary.origin, metrics = Origin(**origin) if origin else None, None
     if isinstance(run, Run):
-        summary, metrics = summarize_training(run), json.loads(folder.training_metrics.read_bytes())
         add_verdict(summary, store, run.path)
-    else:
-        summary = summarize_checkpoint(run)
-    return _write(summary, store, folder, origin, metrics)
+        metrics = json.loads(run.folder.training_metrics.read_bytes())
+    return _write(summary, store, run.folder, metrics)
 
 
 def publish_analysis(
@@ -45,16 +44,14 @@ def publish_analysis(
     summary = Summary(
         benchmark=ROLLOUT_RUNS,
         run=folder.path.name,
+        origin=Origin(**origin) if origin else None,
         verdict=Verdict(status="new", headline=f"{source}: {added_up(analyses.values()).headline()}"),
         results=RolloutResults(source=source, analysis=dict(analyses)),
     )
-    return _write(summary, store, folder, origin)
+    return _write(summary, store, folder)
 
 
-def _write(
-    summary: Summary, store: Store, folder: RunFolder, origin: Mapping[str, str] | None, metrics: Any = None
-) -> dict[str, Any]:
-    summary.origin = Origin(**origin) if origin else None
+def _write(summary: Summary, store: Store, folder: RunFolder, metrics: Any = None) -> dict[str, Any]:
     files: dict[str, Path | str] = {**folder.artifacts(), REPORT: render_report(summary, metrics)}
     # Read once, because a log that still grows would not match its digest.
     files |= {f"logs/{path.name}": path.read_text(errors="replace") for path in sorted(folder.logs.glob("*.log"))}

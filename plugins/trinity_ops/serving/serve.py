@@ -13,7 +13,7 @@ from pathlib import Path
 from trinity_ops import cpu, models
 from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.cpu import support
-from trinity_ops.processes import LOOPBACK, free_ports, running
+from trinity_ops.processes import LOOPBACK, check_port_is_free, free_ports, running
 from trinity_ops.serving import restarts
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def serving(
 ) -> Iterator[Server]:
     folder = models.fetch_model(model)
     config = models.model_config(folder)
-    port = port or free_ports(1)[0]
+    check_port_is_free(port := port or free_ports(1)[0])  # vLLM would share it with an older vLLM
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback only.
     env = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
     command = [

@@ -11,7 +11,6 @@ import httpx
 from pydantic import BaseModel
 
 from trinity_ops import provenance
-from trinity_ops.errors import OpsError
 from trinity_ops.serving.endpoints import api_key, is_loopback
 
 log = logging.getLogger(__name__)
@@ -40,7 +39,7 @@ class ServingSpeed(BaseModel):
         )
 
 
-def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed:
+def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed | None:
     headers = {"Authorization": f"Bearer {api_key()}"}
     local = is_loopback(base_url)
     with httpx.Client(base_url=base_url, headers=headers, timeout=1800, trust_env=not local) as http:
@@ -65,7 +64,8 @@ def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed:
                 tokens, latencies = zip(*pool.map(ask, range(load.requests)), strict=True)
                 seconds = time.perf_counter() - started
         except (httpx.HTTPError, ValueError, KeyError) as error:
-            raise OpsError(f"Cannot time the server at {base_url}: {error}") from error
+            log.warning("Cannot time the server at %s: %s", base_url, error)  # the scores are worth more than this
+            return None
     cuts = quantiles(latencies, n=20, method="inclusive")
     speed = ServingSpeed(
         tokens_per_second=sum(tokens) / seconds,

@@ -59,8 +59,4 @@ class Visitor:
         if not (benchmark.replace("_", "").isalnum() and RUN_ID.fullmatch(run) and (summary := stored.summary())):
             raise HTTPException(404, "There is no such run.")
         self.require(dag_of(summary))
-        if summary.comparison:  # it quotes another run, which another DAG may have made
-            other = StoredRun(self.store, *summary.comparison.before.split("/")).summary()
-            if other and not self.may_read(dag_of(other)):
-                summary.comparison = None
         return stored, summary
