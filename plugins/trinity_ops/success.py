@@ -21,7 +21,7 @@ class SuccessRule(NamedTuple):
             raise OpsError(unknown_name("success metric", self.metric, [*metrics, "reward"]))
         if (value := reward if self.metric == "reward" else metrics[self.metric]) is None:
             return None
-        return value >= self.limit if self.inclusive else value > self.limit
+        return float(value) >= self.limit if self.inclusive else float(value) > self.limit
 
     def __str__(self) -> str:
         return f"{self.metric} {'>=' if self.inclusive else '>'} {self.limit:g}"

@@ -1,4 +1,4 @@
-"""`trinity-ops analyze` beside the scripts that it replaces, and at ten times the size. Give it a pickle to use that."""
+"""`trinity-ops analyze` beside the scripts that it replaces, at two sizes. Give it a pickle to time only that."""
 
 import json
 import subprocess

@@ -32,6 +32,12 @@ def test_a_format_reward_is_not_success_and_scattered_steps_are_one_episode(tmp_
     assert (analysed(dump, threshold=0).successes, analysed(dump, threshold=0).success_rule) == (2, "reward > 0")
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "\n\n"])
+def test_line_endings_and_a_byte_order_mark_change_nothing(tmp_path, analysed, ending):
+    (tmp_path / "dump").write_bytes(("\ufeff" + trinity_row(0) + trinity_row(1.0)).replace("\n", ending).encode())
+    assert analysed(tmp_path / "dump").episodes == 2
+
+
 def test_the_games_own_counts_of_turns(tmp_path, analysed):
     lake = trinity_row(0, reward=1, test_score=0, env_done=1, env_steps=4) + trinity_row(1, test_score=1, env_steps=2)
     house = trinity_row(0, reward=1, env_rounds=6) + trinity_row(1, reward=-0.1, env_rounds=29)
@@ -122,7 +128,7 @@ def test_a_last_line_cut_off_by_a_crash_is_left_out_and_said(tmp_path, analysed)
     [
         ("not json\n", "Line 1"),
         ('{"a": 1}\n', "first row has: a"),
-        (trinity_row(0) + "{}\n", "a row has no 'eid'"),
+        (trinity_row(0) + "{}\n", "Line 2 .* missing required field `eid`"),
         (trinity_row(0)[:20] + "\n" + trinity_row(1), "Line 1"),
         ("SQLite format 3\0 and no more", "cut short, damaged or not a dump"),
     ],

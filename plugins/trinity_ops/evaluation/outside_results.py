@@ -37,7 +37,7 @@ def _read(benchmark: OutsideBenchmark, file: Path, files: int) -> Iterator[Episo
     filters: dict[Any, None] = {}
     named = _LM_EVAL_FILE.fullmatch(file.name)
     taskset = named[1] if named else file.stem if files > 1 else "test"
-    for number, row in enumerate(json_rows(file, [])):
+    for number, row in enumerate(json_rows(file, [], Row)):
         filters[row.get("filter")] = None
         if row.get("filter") in (None, benchmark.filter or next(iter(filters))):
             yield _episode(benchmark, taskset, number, row)

@@ -8,61 +8,12 @@ from airflow.sdk import Context
 from trinity_ops.config.checkpoint_options import plan_checkpoint
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import Options
-from trinity_ops.config.site import load_site
+from trinity_ops.config.site import Site, load_site
 from trinity_ops.operators.base import RayJobOperator, flags, new_run_dir
 from trinity_ops.run_folder import CHECKPOINT_RUNS
 
 
-class TrinityConfigOperator(RayJobOperator):
-    """Make and check a run folder. `options` beat the site file.
-
-    :param benchmark: the benchmark's name.
-    :param options: options, by the names that `--conf` takes.
-    :param use_conf: take the DAG run's whole conf as options, which then beat `options`.
-    :param run_root: the folder on the cluster to make the run folder in. Default: the site file's.
-    :param store: where the run will be published, checked now. Default: the site file's.
-    """
-
-    stage = "configure"
-    template_fields: Sequence[str] = (*RayJobOperator.template_fields, "benchmark", "options", "run_root", "store")
-
-    def __init__(
-        self,
-        *,
-        benchmark: str,
-        options: Mapping[str, Any] | None = None,
-        use_conf: bool = False,
-        run_root: str | None = None,
-        store: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.benchmark = benchmark
-        self.options = options
-        self.use_conf = use_conf
-        self.run_root = run_root
-        self.store = store
-
-    def arguments(self, context: Context) -> list[str]:
-        site, options = load_site(), parse(Options, dict(self.options or {}), "the operator's options")
-        if self.use_conf:  # Airflow itself accepts any key in silence
-            options = parse(Options, context["dag_run"].conf or {}, "the run's conf").over(options)
-        plan = site.plan(self.benchmark, options)
-        self.run_dir = new_run_dir(context, self.run_root or site.require("run_root"), plan.benchmark)
-        return [*flags(plan=plan.model_dump_json(), store=self.store or site.store), plan.benchmark]
-
-
-class PrepareCheckpointOperator(RayJobOperator):
-    """Make a run folder for scoring a checkpoint, merging or downloading it as needed. Returns the server's settings.
-
-    :param options: `checkpoint`, `benchmarks` and the rest of what the `eval_checkpoint` DAG takes as `--conf`.
-    :param use_conf: take the DAG run's whole conf as options, which then beat `options`.
-    :param run_root: the folder on the cluster to make the run folder in. Default: the site file's.
-    :param store: where published runs are found, and this one will go. Default: the site file's.
-    """
-
-    stage = "prepare"
-    waits_for_gpus = True
+class _MakesRunFolder(RayJobOperator):
     template_fields: Sequence[str] = (*RayJobOperator.template_fields, "options", "run_root", "store")
 
     def __init__(
@@ -80,8 +31,49 @@ class PrepareCheckpointOperator(RayJobOperator):
         self.run_root = run_root
         self.store = store
 
+    def _send(self, context: Context, site: Site, name: str, plan: str) -> list[str]:
+        self.run_dir = new_run_dir(context, self.run_root or site.require("run_root"), name)
+        return flags(plan=plan, store=self.store or site.store)
+
+
+class TrinityConfigOperator(_MakesRunFolder):
+    """Make and check a run folder. `options` beat the site file.
+
+    :param benchmark: the benchmark's name.
+    :param options: options, by the names that `--conf` takes.
+    :param use_conf: take the DAG run's whole conf as options, which then beat `options`.
+    :param run_root: the folder on the cluster to make the run folder in. Default: the site file's.
+    :param store: where the run will be published, checked now. Default: the site file's.
+    """
+
+    stage = "configure"
+    template_fields: Sequence[str] = (*_MakesRunFolder.template_fields, "benchmark")
+
+    def __init__(self, *, benchmark: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.benchmark = benchmark
+
+    def arguments(self, context: Context) -> list[str]:
+        site, options = load_site(), parse(Options, dict(self.options or {}), "the operator's options")
+        if self.use_conf:  # Airflow itself accepts any key in silence
+            options = parse(Options, context["dag_run"].conf or {}, "the run's conf").over(options)
+        plan = site.plan(self.benchmark, options)
+        return [*self._send(context, site, plan.benchmark, plan.model_dump_json()), plan.benchmark]
+
+
+class PrepareCheckpointOperator(_MakesRunFolder):
+    """Make a run folder for scoring a checkpoint, merging or downloading it as needed. Returns the server's settings.
+
+    :param options: `checkpoint`, `benchmarks` and the rest of what the `eval_checkpoint` DAG takes as `--conf`.
+    :param use_conf: take the DAG run's whole conf as options, which then beat `options`.
+    :param run_root: the folder on the cluster to make the run folder in. Default: the site file's.
+    :param store: where published runs are found, and this one will go. Default: the site file's.
+    """
+
+    stage = "prepare"
+    waits_for_gpus = True
+
     def arguments(self, context: Context) -> list[str]:
         site, conf = load_site(), context["dag_run"].conf if self.use_conf else None
         plan = plan_checkpoint(site, {**(self.options or {}), **(conf or {})}, "the run's options")
-        self.run_dir = new_run_dir(context, self.run_root or site.require("run_root"), CHECKPOINT_RUNS)
-        return flags(plan=plan.model_dump_json(), store=self.store or site.store)
+        return self._send(context, site, CHECKPOINT_RUNS, plan.model_dump_json())

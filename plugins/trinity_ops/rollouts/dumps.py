@@ -10,7 +10,7 @@ from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.rollouts.dump import AS_STORED, Dump
 from trinity_ops.rollouts.formats import agentflow, own, ragen, trinity, verl_steps
-from trinity_ops.rollouts.formats.json_lines import json_rows
+from trinity_ops.rollouts.formats.json_lines import Row, json_rows
 from trinity_ops.success import SuccessRule
 
 _SUFFIXES = (".jsonl", ".pkl", ".pickle", ".db", ".sqlite")
@@ -71,7 +71,7 @@ def _read(path: Path, threshold: float | None, rule: SuccessRule | None) -> Dump
     if opening.startswith(b"\x80") or (opening and path.suffix.lower() in (".pkl", ".pickle")):
         return ragen.read(path, threshold)
     notes: list[str] = []
-    if (first := next(json_rows(path, notes), None)) is None:
+    if (first := next(json_rows(path, notes, Row), None)) is None:
         return Dump("empty", AS_STORED, [], notes)
     if "eid" in first:
         return trinity.read_json_lines(path, rule)

@@ -14,7 +14,7 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import Run
 from trinity_ops.errors import OpsError
 from trinity_ops.files import partial_path, set_aside, write_atomically
-from trinity_ops.rollouts.formats.json_lines import json_rows
+from trinity_ops.rollouts.formats.json_lines import Row, json_rows
 from trinity_ops.training.metrics import StepMetrics, read_metrics
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def rewind(run: Run, job: Path) -> int:
     write_atomically(job / "trainer_meta.json", json.dumps({"latest_iteration": step}))
     if (dump := folder.training_episodes).exists():
         with (shorter := partial_path(dump)).open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in json_rows(dump, []) if row["eid"]["batch"] <= batch)
+            file.writelines(json.dumps(row) + "\n" for row in json_rows(dump, [], Row) if row["eid"]["batch"] <= batch)
         dump.rename((earlier or folder.earlier_tries) / dump.name)
         shorter.rename(dump)
     log.warning("Resuming from the checkpoint of step %d. What came after it is kept in %s", step, earlier)

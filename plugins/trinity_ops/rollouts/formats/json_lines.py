@@ -1,42 +1,37 @@
 """Rows of a JSON Lines file, one at a time."""
 
-import codecs
 import json
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from trinity_ops.errors import OpsError
 
-MAX_LINE_BYTES = 256 * 2**20
+MAX_LINE_LENGTH = 256 * 2**20
 
 Row = dict[str, Any]
+_T = TypeVar("_T")
 
 
-def json_rows(path: Path, notes: list[str]) -> Iterator[Row]:
-    with path.open("rb", buffering=2**20) as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_BYTES), b""), start=1):
+def json_rows(path: Path, notes: list[str], shape: type[_T]) -> Iterator[_T]:
+    decode = msgspec.json.Decoder(shape, strict=False).decode
+    with path.open(encoding="utf-8-sig", errors="replace", buffering=2**20) as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), start=1):
+            if line.isspace():
+                continue
             try:
-                row = msgspec.json.decode(line)
-            except (ValueError, RecursionError, msgspec.DecodeError):
-                if len(line) == MAX_LINE_BYTES:
-                    raise OpsError(f"Line {number} of {path} is over {MAX_LINE_BYTES >> 20} MB long.") from None
-                if not line.removeprefix(codecs.BOM_UTF8).strip():
-                    continue
-                if (row := _as_python_writes_it(line)) is None and line.startswith(b'{"') and not line.endswith(b"\n"):
-                    notes.append(f"The last line of {path.name} was cut off, and is left out.")
-                    return
-            if not isinstance(row, dict):
-                raise OpsError(f"Line {number} of {path} is not a JSON object, so the file is damaged or not a dump.")
+                row = decode(line)
+            except (msgspec.MsgspecError, RecursionError):
+                try:  # Python writes NaN, which is not JSON
+                    row = msgspec.convert(json.loads(line), shape, strict=False)
+                except (msgspec.ValidationError, ValueError, RecursionError) as error:
+                    if len(line) == MAX_LINE_LENGTH:
+                        raise OpsError(f"Line {number} of {path} is over {MAX_LINE_LENGTH >> 20} MB long.") from None
+                    if isinstance(error, json.JSONDecodeError) and line.startswith('{"') and not line.endswith("\n"):
+                        notes.append(f"The last line of {path.name} was cut off, and is left out.")
+                        return
+                    raise OpsError(f"Line {number} of {path} is damaged, or not a row of a dump: {error}.") from None
             yield row
-
-
-def _as_python_writes_it(line: bytes) -> Any:
-    """With NaN, which is not JSON."""
-    try:
-        return json.loads(line)
-    except (ValueError, RecursionError):
-        return None

@@ -3,15 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import msgspec
-
 from trinity_ops.episode import Episode
 from trinity_ops.rollouts.dump import AS_STORED, Dump
 from trinity_ops.rollouts.formats.json_lines import json_rows
 
 
 def own_episodes(path: Path, notes: list[str]) -> Iterator[Episode]:
-    return (msgspec.convert(row, Episode) for row in json_rows(path, notes))
+    return json_rows(path, notes, Episode)
 
 
 def read(path: Path) -> Dump:

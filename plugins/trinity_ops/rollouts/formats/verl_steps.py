@@ -7,19 +7,19 @@ from pathlib import Path
 
 from trinity_ops.episode import Episode
 from trinity_ops.rollouts.dump import Dump, finite
-from trinity_ops.rollouts.formats.json_lines import json_rows
+from trinity_ops.rollouts.formats.json_lines import Row, json_rows
 from trinity_ops.success import SuccessRule
 
 
 def read(files: Sequence[Path]) -> Dump:
     """verl's scorers give 1 for a right answer, and some give 0.1 for a wrong one in the right format."""
-    first = next((row for path in files for row in json_rows(path, [])), {})
+    first = next((row for path in files for row in json_rows(path, [], Row)), {})
     rule, notes = SuccessRule("acc" if "acc" in first else "score", 1), list[str]()
 
     def episodes() -> Iterator[Episode]:
         for path in files:
             samples: Counter[str] = Counter()
-            for row in json_rows(path, notes):
+            for row in json_rows(path, notes, Row):
                 # There is no problem id, so the prompt stands for one.
                 task = hashlib.sha256(ascii(row["input"]).encode()).hexdigest()[:16]
                 decisive = finite(row.get(rule.metric))
