@@ -42,7 +42,10 @@ class State(dict):
 
 @pytest.fixture
 def context():
-    return {"task_state_store": State(), "ti": SimpleNamespace(xcom_push=lambda **_: None, dag_id="test", run_id="one")}
+    return {
+        "task_state_store": State(),
+        "ti": SimpleNamespace(xcom_push=lambda **_: None, dag_id="test", run_id="one", max_tries=2),
+    }
 
 
 def analyze(path, **more):
@@ -103,6 +106,14 @@ def test_a_retry_reattaches_and_a_kill_stops_the_job(endless, context):
     assert job(trigger.job_id).status == "STOPPED"
     again = defer(analyze(endless), context)
     assert again.job_id != trigger.job_id
+    asyncio.run(again.on_kill())
+
+
+def test_a_cleared_task_does_not_reattach(endless, context):
+    first = defer(analyze(endless), context)
+    context["ti"].max_tries += 1
+    again = defer(analyze(endless), context)
+    assert again.job_id != first.job_id and job(first.job_id).status == "STOPPED"
     asyncio.run(again.on_kill())
 
 

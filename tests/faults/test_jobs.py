@@ -121,7 +121,7 @@ def test_rays_head_restarts(light, deployment):
     deployment.stop("ray-worker", "ray-head")
     deployment.start("ray-head")
     deployment.start("ray-worker")
-    eventually(light.jobs, 120)
+    eventually(lambda: light.run.get("/taskInstances/job")["try_number"] == 2, 120)
     light.wait_until_holding().assert_one_job_and_every_line_once(attempt=2)
     assert "Was its head restarted" in light.run.log("job")
 

@@ -158,16 +158,21 @@ class RayJobOperator(BaseOperator):
 
     def _submit_or_reattach(self, context: Context, hook: RayHook, job: JobRequest, key: str) -> str:
         state, origin = context["task_state_store"], origin_of(context)
-        if (earlier_id := str(state.get(key, ""))) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):
+        # A clear raises `max_tries`, and a retry does not. The trigger is about to stop a cleared task's job.
+        known: Any = state.get(key) or {}
+        max_tries = context["ti"].max_tries
+        if (earlier_id := known.get("id")) and (earlier := hook.run(lambda jobs: jobs.job(earlier_id))):
             usable = not earlier.ended or (earlier.status == "SUCCEEDED" and not job.stays_up)
+            usable &= known["max_tries"] == max_tries
             if usable and earlier.entrypoint == job_command(earlier_id, job.words, origin):
                 self.log.info("Reattaching to the Ray job %s", earlier_id)
                 self._job_id = earlier_id
-                return earlier_id
+                return str(earlier_id)
             hook.run(lambda jobs: jobs.stop(earlier_id))
 
         self._job_id = job_id = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.dag_id}-{self.task_id}-{secrets.token_hex(6)}")
-        state.set(key, job_id)  # first, so that a worker that dies just after submitting leaves a trail
+        # First, so that a worker that dies just after submitting leaves a trail.
+        state.set(key, {"id": job_id, "max_tries": max_tries})
         log.debug("Submitting the Ray job %s", job_id, extra={"job_id": job_id})  # `trinity-ops run` listens for this
         command = job_command(job_id, job.words, origin)
         hook.run(lambda jobs: jobs.submit(job_id, command, gpus=job.gpus, node_selector=job.node_selector))

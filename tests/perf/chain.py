@@ -1,0 +1,189 @@
+"""From checkpoint to verdict on the real stack, beside the same work by hand.
+
+Give it the run folder of a finished `make run`, and some of: verdict, five, server. Default: all.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from tests.support.command import trinity_ops
+from trinity_ops import cpu
+from trinity_ops.config.run import load_run
+from trinity_ops.processes import NO_TELEMETRY
+from trinity_ops.serving.serve import serving
+from trinity_ops.training.result import TrainingResult
+
+run = load_run(Path(sys.argv[1]).absolute())
+actor = TrainingResult.model_validate_json(run.folder.training_result.read_text()).checkpoint
+TASK = {
+    "task": "countdown",
+    "dataset_path": "json",
+    "dataset_kwargs": {"data_files": {"test": str(run.folder.held_out_tasks("test"))}},
+    "test_split": "test",
+    "output_type": "generate_until",
+    "description": "You do sums.",
+    "doc_to_text": "question",
+    "doc_to_target": "answer",
+    "generation_kwargs": {"max_gen_toks": 8, "temperature": 0, "until": ["</answer>"]},
+    "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
+}
+
+
+@contextmanager
+def timed(times, name):
+    started = time.perf_counter()
+    yield
+    times[name] = times.get(name, 0) + time.perf_counter() - started
+
+
+def quietly(*command):
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+
+
+def merge_by_hand(checkpoint, out, times):
+    with timed(times, "merge"):
+        quietly(
+            sys.executable,
+            "-m",
+            "verl.model_merger",
+            "merge",
+            "--backend=fsdp",
+            "--local_dir",
+            checkpoint,
+            "--target_dir",
+            out,
+        )
+    return out
+
+
+def score_by_hand(model, scratch, times):
+    """`serving` is only `vllm serve` with the flags that a CPU needs, and a wait until it answers."""
+    (scratch / "countdown.yaml").write_text(json.dumps(TASK))
+    with (
+        timed(times, "vllm serve"),
+        serving(str(model), scratch / "vllm.log", profile="cpu", max_model_len=104) as server,
+    ):
+        settings = f"model={server.name},base_url={server.base_url}/chat/completions,num_concurrent=64,timeout=1800"
+        task = ["--include_path", scratch, "--tasks=countdown", "--apply_chat_template", "--log_samples"]
+        with timed(times, "lm-eval"):
+            quietly(
+                "lm_eval",
+                "--model=local-chat-completions",
+                "--model_args",
+                settings,
+                *task,
+                "--output_path",
+                scratch / "scores",
+            )
+
+
+def report(label, ours, by_hand):
+    by_hand["vllm serve"] -= by_hand["lm-eval"]
+    totals = [sum(each.values()) for each in (ours, by_hand)]
+    print(f"{label}: {totals[0]:.0f} s; by hand {totals[1]:.0f} s: {totals[1] / totals[0]:.1f}x")
+    for each in (ours, by_hand):
+        print("   ", ", ".join(f"{name} {seconds:.0f}" for name, seconds in each.items()), flush=True)
+
+
+def verdict(scratch):
+    """Our side is read from the run's own record. Both sides wait for Trinity to save and stop."""
+    last_step = re.findall(r"(?m)^(.{19}),\d+ step \d+/", (run.folder.logs / "train.log").read_text())[-1]
+    moments = {"last step": datetime.fromisoformat(last_step).timestamp()}
+    moments |= {
+        stage: (run.folder.timings / stage).stat().st_mtime
+        for stage in ("train", "merge", "serve", "evaluate", "analyze", "publish")
+    }
+    ours = {stage: moments[stage] - before for stage, before in zip(list(moments)[1:], moments.values(), strict=False)}
+    by_hand = {"train": ours["train"]}
+    merged = merge_by_hand(actor, scratch / "merged", by_hand)
+    for model in (run.base_model, merged):
+        score_by_hand(model, scratch, by_hand)
+    with timed(by_hand, "upload"):
+        shutil.copytree(merged, scratch / "store")
+    report("from the last step to a published verdict", ours, by_hand)
+
+
+def five(scratch):
+    weights = load_file(run.folder.model / "model.safetensors")
+    steps = [scratch / f"run/global_step_{step}/actor" for step in range(1, 6)]
+    for folder in steps:
+        shutil.copytree(actor / "huggingface", folder / "huggingface")
+        (folder / "fsdp_config.json").write_text('{"FSDP_version": 2, "world_size": 1}')
+        state = {name: weight + 1e-4 * torch.randn(weight.shape) for name, weight in weights.items()}
+        torch.save(
+            state | {"lm_head.weight": state["model.embed_tokens.weight"]}, folder / "model_world_size_1_rank_0.pt"
+        )
+    ours, by_hand = {}, {}
+    with timed(ours, "run --checkpoint, with starting Ray and Airflow"):
+        done = trinity_ops(
+            "run", "countdown", "--profile=cpu", "--checkpoint=run", "--steps=all", cwd=scratch, timeout=900
+        )
+    print(done.stderr, done.stdout, file=sys.stderr)
+    for number, folder in enumerate(steps):
+        score_by_hand(merge_by_hand(folder, scratch / f"merged{number}", by_hand), scratch, by_hand)
+    report("five checkpoints", ours, by_hand)
+
+
+def server(scratch):
+    """Both send the same 200 prompts, 64 at once, to a server with no prefix cache."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(run.base_model)
+    with serving(
+        str(run.base_model), scratch / "vllm.log", profile="cpu", vllm_arguments=["--no-enable-prefix-caching"]
+    ) as served:
+        target = [
+            f"--base-url={served.base_url}",
+            f"--model={served.name}",
+            "--no-speed",
+            "--eval-samples=2",
+            "--profile=cpu",
+        ]
+        command = ["trinity-ops", "evaluate", "countdown", *target, f"--out={scratch}"]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as ours:
+            said = {word: time.perf_counter() for line in ours.stderr for word in ("playing", "solved") if word in line}
+        episodes = [json.loads(line) for line in (scratch / "model.jsonl").read_text().splitlines()]
+        rate = sum(each["response_tokens"] for each in episodes) / (said["solved"] - said["playing"])
+        asked = ([*each["messages"][:-1], {"role": "assistant", "content": "<answer> "}] for each in episodes)
+        prompts = (tokenizer.apply_chat_template(each, tokenize=False, continue_final_message=True) for each in asked)
+        (scratch / "prompts.jsonl").write_text("".join(json.dumps({"prompt": each}) + "\n" for each in prompts))
+        load = [
+            "--dataset-name=custom",
+            f"--dataset-path={scratch}/prompts.jsonl",
+            "--skip-chat-template",
+            "--custom-output-len=8",
+        ]
+        load += [f"--num-prompts={len(episodes)}", "--max-concurrency=64", "--temperature=0"]
+        where = [
+            f"--base-url={served.base_url.removesuffix('/v1')}",
+            f"--model={run.base_model}",
+            f"--served-model-name={served.name}",
+        ]
+        bench = subprocess.run(
+            ["vllm", "bench", "serve", *where, *load],
+            capture_output=True,
+            text=True,
+            env=os.environ | cpu.environment(),
+        )
+    theirs = float(re.search(r"Output token throughput \(tok/s\): +([\d.]+)", bench.stdout)[1])
+    print(
+        f"evaluation: {rate:.1f} output tokens a second; vllm bench serve {theirs:.1f}: {rate / theirs:.0%}", flush=True
+    )
+
+
+os.environ |= NO_TELEMETRY
+for part in sys.argv[2:] or ("verdict", "five", "server"):
+    with tempfile.TemporaryDirectory() as folder:
+        globals()[part](Path(folder))
