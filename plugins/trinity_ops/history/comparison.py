@@ -47,21 +47,20 @@ class Side:
 def compare(before: Side, after: Side) -> Comparison:
     old, new = before.summary.evaluated(), after.summary.evaluated()
     paired = {name: _pair(before, old[name], after, new[name]) for name in new if name in old}
-    measures, facts = (
-        [_measures(side.summary) for side in (before, after)],
-        [_facts(s.summary) for s in (before, after)],
-    )
-    same_kind = (
-        before.summary.results and after.summary.results and before.summary.results.kind == after.summary.results.kind
-    )
-    names = facts[0] | facts[1] if same_kind else facts[0].keys() & facts[1].keys()
-    changes = {name: (facts[0].get(name), facts[1].get(name)) for name in sorted(names)}
+    old_measures, new_measures = _measures(before.summary), _measures(after.summary)
+    was, now = _facts(before.summary), _facts(after.summary)
+    same_kind = type(before.summary.results) is type(after.summary.results)
+    facts = sorted(was | now if same_kind else was.keys() & now.keys())
     return Comparison(
         before=f"{before.summary.benchmark}/{before.summary.run}",
         after=f"{after.summary.benchmark}/{after.summary.run}",
-        measures={name: (measures[0].get(name, ""), measures[1].get(name, "")) for name in measures[0] | measures[1]},
+        measures={
+            name: (old_measures.get(name, ""), new_measures.get(name, "")) for name in old_measures | new_measures
+        },
         paired={name: each for name, each in paired.items() if each},
-        changes={name: (_shown(was), _shown(now)) for name, (was, now) in changes.items() if was != now},
+        changes={
+            name: (_shown(was.get(name)), _shown(now.get(name))) for name in facts if was.get(name) != now.get(name)
+        },
     )
 
 
@@ -81,11 +80,12 @@ def _pair(before: Side, old: Evaluated, after: Side, new: Evaluated) -> Paired |
             return None
         lost = [task for task in shared if new_means[task][0] < old_means[task][0]]
         gained = [task for task in shared if new_means[task][0] > old_means[task][0]]
+        # Of a task's samples, show two that differ in the way that it flipped.
         solved_now = dict.fromkeys(lost[:FLIPS_SHOWN], False) | dict.fromkeys(gained[:FLIPS_SHOWN], True)
-        old_shown, new_shown = (
-            {task: e for e in played(path) if solved_now.get(task := (e.taskset, e.task)) is (e.success is is_now)}
-            for path, is_now in ((old_file, False), (new_file, True))
-        )
+        old_shown = {
+            task: e for e in played(old_file) if solved_now.get(task := (e.taskset, e.task)) == (not e.success)
+        }
+        new_shown = {task: e for e in played(new_file) if solved_now.get(task := (e.taskset, e.task)) == e.success}
     return Paired(
         tasks=len(shared),
         change=statistics.change(was, now).solved,

@@ -41,6 +41,7 @@ class TrainingWatch:
         self._patience, self._stalled = stall_seconds, False
         self._explored_all = self._a_rollout_failed = False
         self._empty_step: int | None = None
+        self._said: set[str] = set()
         self._not_ready = {"Trainer", "Explorer"}
         self._since_last_step: deque[str] = deque(maxlen=20_000)
         self._started = self._last_said = self._last_progress = time.monotonic()
@@ -65,14 +66,14 @@ class TrainingWatch:
         elif match := _MILESTONE.search(line):
             self._not_ready.discard(match[1].split()[0])
             self._last_progress = time.monotonic()
-            self._say(match[1])
+            self._say_once(match[1])
         elif parsed := parse_step(line):
             self._read_metrics(*parsed)
 
     def _read_metrics(self, step: int, metrics: dict[str, float]) -> None:
         if "time/train_step" in metrics:
             reward = metrics.get("critic/score/mean", float("nan"))
-            self._say(f"step {step}/{max(step, self._steps)}: mean reward {reward:.3f}")
+            self._say_once(f"step {step}/{max(step, self._steps)}: mean reward {reward:.3f}")
         elif (made := metrics.get("experience_pipeline/experience_count")) is not None:
             filtered_out = metrics.get("experience_pipeline/filtered_count")
             self._empty_step = None if made or filtered_out else step
@@ -108,6 +109,12 @@ class TrainingWatch:
         # Longer runs speak less often, so that a night's task log stays short.
         if now - self._last_said > max(QUIET_SECONDS, (now - self._started) / 20):
             self._say(f"{self._trained} of {self._steps} steps done" if self._trained else "Before the first step")
+
+    def _say_once(self, text: str) -> None:
+        """Trinity repeats its last save, and Ray forwards each line twice when two nodes share a machine."""
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
 
     def _say(self, text: str) -> None:
         self._last_said = time.monotonic()
