@@ -73,7 +73,7 @@ def test_the_next_night_starts_from_step_0_and_a_stalled_try_is_retried(deployme
     from trinity_ops import shipped
 
     own = deployment.folder / "deploy/benchmarks/countdown.yaml"
-    own.write_text((shipped.BENCHMARKS / "countdown.yaml").read_text() + "stall_minutes: 0.4\n")
+    own.write_text((shipped.BENCHMARKS / "countdown.yaml").read_text() + "stall_minutes: 0.7\n")
     airflow.send("PATCH", "/dags/bench_countdown", is_paused=False)
     run = trigger("bench_countdown", model_path=str(tiny_model), total_steps=50)
     eventually(lambda: run.states()["train"] == "deferred" and "step 1/50" in run.log("train"), 400)
@@ -85,6 +85,7 @@ def test_the_next_night_starts_from_step_0_and_a_stalled_try_is_retried(deployme
     eventually(lambda: "Explorer" in ray.actors(), 180)
     airflow.send("PATCH", run.path, state="failed")
     ray.assert_idle()
+    assert {json.loads(path.read_text())["until"] for path in deployment.folder.glob("shared/runs/turns/0*")} == {0}
 
 
 def test_vllm_dies_and_then_only_evaluate_is_cleared(deployment, airflow, trigger, ray, smol_model, tmp_path):

@@ -197,6 +197,7 @@ def test_a_loss_that_raises_under_ppo_turns_train_red(up, tiny_model):
     up.ray.assert_idle()
 
 
+@pytest.mark.slow
 def test_an_engine_that_cannot_start_turns_train_red(up, tiny_model):
     overrides = {"explorer.rollout_model.extra_engine_args.kv_cache_memory_bytes": 2**50}
     run = up.trigger("engine", model_path=str(tiny_model), overrides=overrides)

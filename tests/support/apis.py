@@ -1,6 +1,7 @@
 """Airflow's and Ray's REST APIs, as the tests use them."""
 
 import json
+from contextlib import suppress
 from urllib.parse import quote
 
 import httpx
@@ -72,4 +73,6 @@ class RayApi:
             jobs = [job["entrypoint"] for job in self.jobs() if job["status"] in ("PENDING", "RUNNING")]
             return jobs + self.actors() + self._alive("placement_groups", "REMOVED")
 
-        eventually(lambda: not busy(), 30)
+        with suppress(AssertionError):
+            eventually(lambda: not busy(), 30)
+        assert busy() == []

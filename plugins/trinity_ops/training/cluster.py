@@ -1,6 +1,8 @@
 """The training driver's own dealings with Ray: waiting for the GPUs, and leaving nothing behind."""
 
 import logging
+import secrets
+import signal
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,21 +19,36 @@ log = logging.getLogger(__name__)
 GPU_WAIT_SECONDS = 6 * 3600
 
 
-@contextmanager
-def connected(namespace: str) -> Iterator[None]:
-    """Join the cluster. On leaving, end Trinity's detached actors, which outlive its driver."""
+def _join(namespace: str | None = None) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address="auto", namespace=namespace, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise OpsError(
             "No Ray cluster is running here. Start one and set RAY_ADDRESS, or use `trinity-ops run`."
         ) from error
+    signal.signal(signal.SIGTERM, handler)  # Ray's treats it as a crash, and can cut our clean-up short
+
+
+@contextmanager
+def connected(owner: str) -> Iterator[str]:
+    """Join the cluster, and yield a new namespace, so that an earlier try's actors cannot answer for this one's.
+
+    Trinity's detached actors outlive its driver. So those of all of `owner`'s tries are ended, before and after.
+    """
+
+    def end_actors() -> None:
+        for actor in ray.util.list_named_actors(all_namespaces=True):
+            if actor["namespace"].rpartition("-")[0] == owner:
+                with suppress(ValueError):  # it ended meanwhile
+                    ray.kill(ray.get_actor(**actor))
+
+    _join(namespace := f"{owner}-{secrets.token_hex(3)}")
     try:
-        yield
+        end_actors()
+        yield namespace
     finally:
-        for name in ray.util.list_named_actors():
-            with suppress(ValueError):  # it ended meanwhile
-                ray.kill(ray.get_actor(name))
+        end_actors()
         ray.shutdown()
 
 
@@ -71,7 +88,7 @@ class Shape(NamedTuple):
 
 def count_gpus() -> int:
     if not ray.is_initialized():
-        ray.init(address="auto", log_to_driver=False, logging_level=logging.ERROR)
+        _join()
     return int(ray.cluster_resources().get("GPU", 0))
 
 

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import os
-import secrets
 import time
 
 from trinity_ops import cpu, provenance
@@ -33,8 +32,7 @@ TRACEBACK_SECONDS = 2  # for the rest of a traceback to arrive from another proc
 def train(run: Run, turn: Turn) -> TrainingResult:
     folder, plan = run.folder, run.plan
     job = folder.checkpoints / PROJECT / plan.benchmark / run.path.name
-    namespace = f"{run.path.name}-{secrets.token_hex(3)}"  # an earlier try's actors must not answer for this one's
-    with cluster.connected(namespace):
+    with cluster.connected(run.path.name) as namespace:
         shape, nodes = cluster.Shape.of(plan), cluster.alive_nodes()
         shape.check(nodes)
         check_nodes(run, nodes)
