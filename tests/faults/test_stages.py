@@ -106,9 +106,11 @@ def test_vllm_dies_and_then_only_evaluate_is_cleared(deployment, airflow, trigge
 
     clear = {"dag_run_id": run.run, "task_ids": ["evaluate"], "dry_run": False, "only_failed": False}
     airflow.send("POST", "/dags/eval_checkpoint/clearTaskInstances", **clear)
-    eventually(lambda: run.states()["evaluate"] == "deferred", 60)
+    eventually(lambda: run.states()["evaluate"] == "deferred", 120)
+    ray.stop(run.xcom("serve", "job_id"))  # as when its node is lost
+    assert "Ready after" in run.log("serve", 2)
     assert set(run.finish().values()) == {"success"}, run.log("evaluate", 2)
-    assert "Starting another" in run.log("evaluate", 2) and "playing 400 episodes" in run.log("evaluate", 2)
+    assert "Starting another" in run.log("evaluate", 3) and "playing 400 episodes" in run.log("evaluate", 3)
     ray.assert_idle()
 
     def replies(folder):

@@ -51,9 +51,13 @@ class DagRun:
 class RayApi:
     def __init__(self, url, token):
         self.url, self.token = url, token
+        self.http = httpx.Client(base_url=url, headers={"Authorization": f"Bearer {token}"}, timeout=30)
 
     def get(self, path):
-        return httpx.get(self.url + path, headers={"Authorization": f"Bearer {self.token}"}, timeout=30).json()
+        return self.http.get(path).json()
+
+    def stop(self, job):
+        self.http.post(f"/api/jobs/{job}/stop").raise_for_status()
 
     def jobs(self):
         return self.get("/api/jobs/")

@@ -143,7 +143,7 @@ class EvaluateOperator(RayJobOperator):
         ]
 
     def execute(self, context: Context) -> None:
-        """Airflow does not clear a setup task with the task that needs it, so a server that is gone is started here."""
+        """A retry does not run the setup task again, so a server that is gone is started here."""
         with leaving_cause(context):
             if "job_id" not in self.server:
                 self._start_and_defer(context, self.job(context))
