@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.command import watched
+from tests.support.models import save_tiny_step
 
 CPU_RUN = ("run", "countdown", "--profile=cpu")
 
@@ -58,6 +59,16 @@ def test_the_others_run_end_to_end(tmp_path, benchmark, episodes):
     results = json.loads((published / "summary.json").read_text())["results"]
     assert results["training"]["steps"] == 2
     assert [model["overall"]["episodes"] for model in results["scores"]["models"].values()] == [episodes, episodes]
+
+
+@pytest.mark.slow
+def test_a_checkpoint_is_merged_and_scored(tmp_path, smol_model):
+    save_tiny_step(tmp_path / "saved", 7, smol_model)
+    with watched(*CPU_RUN, f"--checkpoint={tmp_path}/saved", "--eval-limit=10", folder=tmp_path) as command:
+        assert command.process.wait(600) == 0, command.output
+    command.assert_it_kept_to_itself()
+    (summary,) = tmp_path.glob("home/store/*/*/summary.json")
+    assert json.loads(summary.read_text())["results"]["scores"]["models"]["step_7"]["overall"]["episodes"] == 10
 
 
 @pytest.mark.slow
