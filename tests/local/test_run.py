@@ -68,7 +68,8 @@ def test_a_checkpoint_is_merged_and_scored(tmp_path, smol_model):
         assert command.process.wait(600) == 0, command.output
     command.assert_it_kept_to_itself()
     (summary,) = tmp_path.glob("home/store/*/*/summary.json")
-    assert json.loads(summary.read_text())["results"]["scores"]["models"]["step_7"]["overall"]["episodes"] == 10
+    scores = json.loads(summary.read_text())["results"]["scores"]["countdown"]
+    assert scores["models"]["step_7"]["overall"]["episodes"] == 10
 
 
 @pytest.mark.slow
