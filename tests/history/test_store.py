@@ -99,9 +99,11 @@ def test_the_index_follows_the_folders(site):
 
 
 @pytest.mark.parametrize("kind", ["folder", pytest.param("s3", marks=pytest.mark.stack)])
-def test_writers_at_once_lose_nothing(tmp_path, request, kind):
-    url = str(tmp_path) if kind == "folder" else f"s3://{BUCKET}/at-once"
-    store = open_store(url, request.getfixturevalue("seaweed").client if kind == "s3" else None)
+def test_writers_at_once_lose_nothing(tmp_path, request, monkeypatch, kind):
+    if kind == "s3":  # with the default client and its retries: a new SeaweedFS answers some of these with 500
+        for name, value in request.getfixturevalue("seaweed").environment.items():
+            monkeypatch.setenv(name, value)
+    store = open_store(str(tmp_path) if kind == "folder" else f"s3://{BUCKET}/at-once")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: index.record(store, night(number, 0.5)), range(64)))
         runs = [finished_run(tmp_path / "_runs", number) for number in range(2)]
