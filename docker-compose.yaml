@@ -20,6 +20,7 @@ x-airflow: &airflow
     AIRFLOW__CORE__EXECUTOR: LocalExecutor
     AIRFLOW__CORE__PARALLELISM: "4"  # each slot is a process, and deferred tasks take none
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
+    AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL: "1"  # a short job's trigger waits this out
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
     AIRFLOW__CORE__FERNET_KEY: ${FERNET_KEY:?run make .env}
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /opt/airflow/passwords.json

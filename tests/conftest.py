@@ -15,6 +15,7 @@ _airflow_home = tempfile.TemporaryDirectory(prefix="trinity-ops-tests-")
 os.environ |= NO_TELEMETRY | {
     "AIRFLOW_HOME": _airflow_home.name,
     "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+    "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }

@@ -128,6 +128,12 @@ def test_the_trigger_stops_a_job_at_the_deadline(endless, context):
     assert job(trigger.job_id).status == "STOPPED"
 
 
+def test_the_trigger_waits_for_the_worker_that_deferred_to_exit():
+    started = time.monotonic()
+    assert "no longer knows" in fire(RayJobTrigger("unknown", "ray_default", "x", time.time() + 60))["error"]
+    assert time.monotonic() - started >= 3
+
+
 def test_exiting_with_zero_is_not_success_and_a_repeated_submit_is_one_job():
     for _ in range(2):
         RayHook().run(lambda jobs: jobs.submit("silent", "echo bye", gpus=0, node_selector={}))

@@ -57,7 +57,8 @@ def gpu_node(head, folder, *, has_workflow=True, hidden=None):
 
 @pytest.fixture
 def run_on(head, tmp_path, tiny_model):
-    (tmp_path / "site.yaml").write_text(json.dumps({"benchmarks_dir": str(OWN_BENCHMARKS), "profile": "cpu"}))
+    site = {"benchmarks_dir": str(OWN_BENCHMARKS), "profile": "cpu", "retries": 0}
+    (tmp_path / "site.yaml").write_text(json.dumps(site))
     flags = [f"--site={tmp_path}/site.yaml", f"--model-path={tiny_model}", f"--ray-url={head.url}"]
     return lambda *more: watched("run", "spelling", *flags, *more, folder=tmp_path, env={"RAY_AUTH_TOKEN": head.token})
 

@@ -154,6 +154,7 @@ def test_three_steps_are_scored_on_one_server_from_the_form_to_a_download(up, se
         assert len({model["weights"] for model in scores["models"].values()}) == 3
         assert [model["overall"]["episodes"] for model in scores["models"].values()] == [4, 4, 4]
         assert scores["serving"]["tokens_per_second"] > 0
+    assert {task["try_number"] for task in run.get("/taskInstances")["task_instances"]} == {1}
     assert run.log("serve").count("Starting vLLM") == 1 and "Swap proven" in run.log("evaluate")
     prefix = run.xcom("publish", "location").removeprefix(f"s3://{BUCKET}/")
     replies = [seaweed.read(f"{prefix}evaluation/lm_eval_gsm8k/{label}.jsonl") for label in results["steps"]]

@@ -85,5 +85,6 @@ def airflow_environment(airflow_home: Path, site: Site, ray_url: str, token: str
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST": json.dumps(bundles),
         "AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_STORAGE_PATH": str(airflow_home / "bundles"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",  # a short job's trigger waits this out
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
     }

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from typing import Any
 
+from airflow.sdk import conf
 from airflow.sdk.execution_time.xcom import XCom
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from asgiref.sync import sync_to_async
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 
 PROGRESS = "progress"  # the XCom with the job's latest line
 POLL_SECONDS = (0.5, 5.0)  # short jobs are noticed soon, and long ones cost little
+SCHEDULER_LOOP_SECONDS = 2
 
 
 class RayJobTrigger(BaseTrigger):
@@ -59,6 +61,9 @@ class RayJobTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        # The worker that deferred can take a heartbeat interval to exit. If the task has been queued again by the time
+        # the scheduler hears of that exit, Airflow fails the try.
+        earliest = time.monotonic() + conf.getint("workers", "min_heartbeat_interval") + SCHEDULER_LOOP_SECONDS
         try:
             async with RayHook(self.ray_conn_id).jobs() as jobs:
                 outcome: dict[str, Any] = {"result": await self._wait(jobs)}
@@ -67,6 +72,7 @@ class RayJobTrigger(BaseTrigger):
         if self.companion:
             with suppress(OpsError):  # it has a time limit of its own
                 await self._stop(self.companion)
+        await asyncio.sleep(earliest - time.monotonic())
         yield TriggerEvent({"job_id": self.job_id, "companion": self.companion, **outcome})
 
     async def on_kill(self) -> None:
