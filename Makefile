@@ -24,7 +24,7 @@ test: install-alfworld $(WEED)
 	$(BIN)/pytest $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not stack and not slow and not faults" $(ARGS)
+	$(BIN)/pytest -m "not stack and not lengthy and not slow and not faults" $(ARGS)
 
 test-slow: install-alfworld $(WEED)
 	$(BIN)/pytest -m slow -k "not end_to_end" $(ARGS)

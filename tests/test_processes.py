@@ -16,12 +16,14 @@ def stray_process(log):
     return psutil.Process(int(eventually(lambda: log.exists() and log.read_text(), 20)))
 
 
+@pytest.mark.lengthy
 def test_leaving_the_block_ends_strays(tmp_path):
     with running("stray", [*STRAY, "120"], tmp_path / "log", {}):
         stray = stray_process(tmp_path / "log")
     assert not stray.is_running()
 
 
+@pytest.mark.lengthy
 def test_strays_end_when_the_command_does(tmp_path):
     with running("stray", [*STRAY, "1.5"], tmp_path / "log", {}) as child:
         stray = stray_process(tmp_path / "log")
@@ -29,6 +31,7 @@ def test_strays_end_when_the_command_does(tmp_path):
         assert not stray.is_running()
 
 
+@pytest.mark.lengthy
 def test_strays_end_when_we_are_killed(tmp_path):
     code = "import sys, time, pathlib, trinity_ops.processes as p\n"
     code += "with p.running('x', sys.argv[2:], pathlib.Path(sys.argv[1]), {}): time.sleep(120)"

@@ -123,6 +123,7 @@ def test_disagreement_with_the_training_reward_is_reported(tmp_path):
     assert overall.disputed == sum(episode["disputed"] for episode in episodes) == 48
 
 
+@pytest.mark.lengthy
 def test_a_reply_that_hangs_trinitys_reward_is_stopped_and_counted(tmp_path):
     plan = plan_for("gsm8k", profile="cpu", eval_limit=1)
     scores, _ = play(plan, lambda _: r"<answer>$9^{9^{9^{9}}}$</answer>", tmp_path)

@@ -9,6 +9,7 @@ from trinity_ops.history.judging import judge
 HISTORY = [night(number, score) for number, score in enumerate((0.59, 0.60, 0.61, 0.60, 0.59, 0.61))]
 
 
+@pytest.mark.lengthy
 def test_few_false_alarms_and_few_missed_drops():
     assert share_regressed(10_000, nights=14, drop=0) <= 0.01
     assert share_regressed(3_000, nights=14, drop=0.05) >= 0.95

@@ -149,6 +149,7 @@ def test_any_reply_gets_a_judgement(parts):
         assert not judge(verifier, "think_and_answer_tags", "".join(parts), answer).correct
 
 
+@pytest.mark.lengthy
 def test_a_stuck_verifier_is_really_ended():
     assert judge("math", None, r"\boxed{9^{9^{9^{9}}}}", "7").timed_out
     workers = [child for child in psutil.Process().children() if "trinity_ops.stoppable" in child.cmdline()]
