@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
-AnswerKind = Literal["result", "error", "transient", "progress", "job"]
+AnswerKind = Literal["result", "error", "transient", "progress"]
 
 # Says who sent a job, and with which version. Its name and its keys must never change.
 SENDER_VARIABLE = "TRINITY_OPS_SENDER"

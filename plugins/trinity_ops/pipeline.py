@@ -29,20 +29,17 @@ def benchmark_dag(name: str) -> DAG:
 
 def checkpoint_dag() -> DAG:
     site, form = load_site(), _trigger_form(CheckpointOptions) | _trigger_form(Options, SHARED_OPTIONS)
-    with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", params=form) as dag:
+    with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", params=form, paused=False) as dag:
         run: Any = operators.PrepareCheckpointOperator(task_id="prepare", use_conf=True, **_on_cluster(site)).output
         _add_evaluation(CHECKPOINT_RUNS, site, run, model=run["model"], port=run["port"])
     return dag
 
 
 def rollouts_dag() -> DAG:
-    site = load_site()
-    with _dag(
-        ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", params=_trigger_form(RolloutOptions)
-    ) as dag:
-        AnalyzeConfOperator(task_id="analyze", path="", publish=True, **_on_cluster(site)) >> _verdict(
-            ROLLOUT_RUNS, site
-        )
+    site, form = load_site(), _trigger_form(RolloutOptions)
+    with _dag(ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", params=form, paused=False) as dag:
+        analyze = AnalyzeConfOperator(task_id="analyze", path="", publish=True, **_on_cluster(site))
+        analyze >> _verdict(ROLLOUT_RUNS, site)
     return dag
 
 
@@ -62,7 +59,7 @@ def benchmark_tasks(name: str, *, group_id: str | None = None, options: Mapping[
     return group
 
 
-def _dag(dag_id: str, description: str, cron: str | None = None, **settings: Any) -> DAG:
+def _dag(dag_id: str, description: str, cron: str | None = None, *, paused: bool = True, **settings: Any) -> DAG:
     # By default Airflow would run a tick that passed hours ago as soon as the DAG is unpaused.
     schedule = CronTriggerTimetable(cron, timezone="UTC", run_immediately=timedelta(minutes=5)) if cron else None
     return DAG(
@@ -70,7 +67,7 @@ def _dag(dag_id: str, description: str, cron: str | None = None, **settings: Any
         description=description,
         schedule=schedule,
         catchup=False,
-        is_paused_upon_creation=dag_id not in (CHECKPOINT_RUNS, ROLLOUT_RUNS),  # those run only when asked to
+        is_paused_upon_creation=paused,
         tags={"trinity-ops"},
         **settings,
     )
@@ -100,12 +97,16 @@ def _on_cluster(site: Site) -> dict[str, Any]:
     return {"ray_conn_id": site.ray_conn_id, "node_selector": site.node_selector, **_retrying(site)}
 
 
+def _in_run(site: Site, run: Any) -> dict[str, Any]:
+    return _on_cluster(site) | {"run_dir": run["run_dir"]}
+
+
 def _add_training(benchmark: str, site: Site, **settings: Any) -> None:
     # Outputs stand in for values that exist only once the task has run, hence Any.
     run: Any = operators.TrinityConfigOperator(
         task_id="configure", benchmark=benchmark, **settings, **_on_cluster(site)
     ).output
-    job = _on_cluster(site) | {"run_dir": run["run_dir"]}
+    job = _in_run(site, run)
     trained: Any = operators.TrinityTrainOperator(
         task_id="train", time_limit=run["training_time_limit"], pool=site.training_pool, **job
     ).output
@@ -123,7 +124,7 @@ def _add_training(benchmark: str, site: Site, **settings: Any) -> None:
 
 
 def _add_evaluation(name: str, site: Site, run: Any, *, model: Any, port: Any = None, weights: Any = None) -> None:
-    job = _on_cluster(site) | {"run_dir": run["run_dir"]}
+    job = _in_run(site, run)
     serve = operators.VllmServeOperator(
         task_id="serve",
         model=model,

@@ -66,11 +66,23 @@ class RayJobs:
     async def check(self) -> None:
         await self.job("connection-test")
 
-    async def submit(self, job_id: str, command: str, *, gpus: int, node_selector: Mapping[str, str]) -> None:
+    async def submit(
+        self,
+        job_id: str,
+        command: str,
+        gpus: int = 0,
+        node_selector: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> None:
         """Submitting an id again does nothing, so this is safe to repeat when a reply was lost."""
         request = {"submission_id": job_id, "entrypoint": command, "runtime_env": _RUNTIME_ENV}
-        placement = {"entrypoint_num_gpus": gpus, "entrypoint_label_selector": dict(node_selector)}
-        await self._request("POST", "", json=request | {key: value for key, value in placement.items() if value})
+        optional = {"entrypoint_num_gpus": gpus, "entrypoint_label_selector": node_selector, "metadata": metadata}
+        await self._request("POST", "", json=request | {key: value for key, value in optional.items() if value})
+
+    async def stop_all_with(self, metadata: Mapping[str, str]) -> None:
+        listed = await self._request("GET", "")
+        ours = (job for job in listed if job["submission_id"] and metadata.items() <= (job["metadata"] or {}).items())
+        await asyncio.gather(*(self.stop(job["submission_id"]) for job in ours))
 
     async def job(self, job_id: str) -> Job | None:
         found = await self._request("GET", job_id)

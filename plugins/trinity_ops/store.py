@@ -5,15 +5,19 @@ import os
 import re
 import shutil
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.files import partial_path, write_atomically
 
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 8 * 2**20
+CHUNKS_AT_ONCE = 10  # as boto3 has both. One connection to S3 carries only a part of what a network can
 
 
 class Store(Protocol):
@@ -58,7 +62,7 @@ def _default_s3_client() -> Any:
     import boto3
     from botocore.config import Config
 
-    # Publishing sends four files at once, each in up to ten parts.
+    # Four files go at once, each in up to ten parts.
     return boto3.client("s3", config=Config(retries={"mode": "standard", "max_attempts": 5}, max_pool_connections=40))
 
 
@@ -153,10 +157,22 @@ class S3Store:
                 return None
 
     def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
-        with self._explained("read", key):
-            body = self._client.get_object(**self._object(key), **{"Range": f"bytes={start}-"} if start else {})["Body"]
-            with closing(body):
-                yield from body.iter_chunks(CHUNK_BYTES)
+        def get(span: str | None) -> Any:
+            return self._client.get_object(**self._object(key), **{"Range": f"bytes={span}"} if span else {})
+
+        def chunk(first: int) -> bytes:
+            return bytes(get(f"{first}-{first + CHUNK_BYTES - 1}")["Body"].read())
+
+        with self._explained("read", key), ThreadPoolExecutor(CHUNKS_AT_ONCE) as pool:
+            opening = get(f"{start}-" if start else None)  # tells the size. An empty file has no range to ask for
+            later = range(start + CHUNK_BYTES, start + opening["ContentLength"], CHUNK_BYTES)
+            requests = (pool.submit(chunk, first) for first in later)
+            coming = deque(islice(requests, CHUNKS_AT_ONCE))
+            with closing(opening["Body"]) as body:
+                yield body.read(CHUNK_BYTES)
+            while coming:
+                yield coming.popleft().result()
+                coming.extend(islice(requests, 1))
 
     def download(self, key: str, target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)

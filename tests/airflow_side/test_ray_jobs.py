@@ -136,13 +136,13 @@ def test_the_trigger_waits_for_the_worker_that_deferred_to_exit():
 
 def test_exiting_with_zero_is_not_success_and_a_repeated_submit_is_one_job():
     for _ in range(2):
-        RayHook().run(lambda jobs: jobs.submit("silent", "echo bye", gpus=0, node_selector={}))
+        RayHook().run(lambda jobs: jobs.submit("silent", "echo bye"))
     assert "SUCCEEDED with no result" in fire(RayJobTrigger("silent", "ray_default", "x", time.time() + 60))["error"]
 
 
 def test_evaluation_goes_to_the_servers_node(context):
     hook = RayHook()
-    hook.run(lambda jobs: jobs.submit("server", "sleep 120", gpus=1, node_selector={}))
+    hook.run(lambda jobs: jobs.submit("server", "sleep 120", gpus=1))
     node = eventually(lambda: job("server").node_id, 60)
     server = {"job_id": "server", "base_url": "u", "model": "m"}
     operator = EvaluateOperator(task_id="e", benchmark="no/run", server=server, dag=DAG("test", schedule=None))

@@ -32,5 +32,5 @@ with tempfile.TemporaryDirectory() as scratch, ray_head(Path(scratch, "ray.log")
     from trinity_ops.hooks.ray import RayHook
     from trinity_ops.triggers.ray_job import RayJobTrigger
 
-    RayHook().run(lambda jobs: jobs.submit("job", JOB, gpus=0, node_selector={}))
+    RayHook().run(lambda jobs: jobs.submit("job", JOB))
     asyncio.run(watch([RayJobTrigger("job", "ray_default", "train", time.time() + 600) for _ in range(50)]))

@@ -7,6 +7,7 @@ import pytest
 from tests.support.command import trinity_ops
 from tests.support.nights import finished_run
 from tests.support.proxy import proxy_to
+from trinity_ops import store
 from trinity_ops.jobs import SENDER_VARIABLE, JobLog, own_version
 
 AS_A_JOB = {SENDER_VARIABLE: json.dumps({"job_id": "job", "version": own_version()})}
@@ -31,6 +32,17 @@ def test_s3_fails_in_the_middle_of_an_upload(seaweed, tmp_path):
         assert publish().result["verdict"]["status"] == "new"
     sent = {path.partition("?")[0].rpartition("/")[2] for method, path in proxy.forwarded if method == "PUT"}
     assert "large.bin" in sent and not sent & {"model.safetensors", "config.yaml", "base.jsonl", "metrics.json"}
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize("size", [0, 1, 999, 1000, 1001, 25_500])
+def test_a_file_that_comes_in_many_ranges_comes_whole_and_in_order(seaweed, tmp_path, monkeypatch, size):
+    monkeypatch.setattr(store, "CHUNK_BYTES", 1000)
+    bucket = store.open_store(f"s3://{seaweed.bucket}/ranges", seaweed.client)
+    (tmp_path / "file").write_bytes(data := os.urandom(size))
+    bucket.upload(key := str(size), tmp_path / "file")
+    for start in {0, size // 3}:
+        assert b"".join(bucket.stream(key, start)) == data[start:]
 
 
 def test_the_disk_fills(tmp_path):

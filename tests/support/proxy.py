@@ -1,12 +1,12 @@
 """An HTTP proxy in front of a server of ours, through which a test drops replies or refuses requests."""
 
 import http.client
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.loopback_server import QuietHandler, loopback_server
 
 
-class Handler(BaseHTTPRequestHandler):
+class Handler(QuietHandler):
     protocol_version = "HTTP/1.1"
 
     def forward(self):
@@ -32,18 +32,10 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = forward
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def proxy_to(port):
     """Set `fate(method, path)` on it to give "refuse" or "lose the reply"."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with loopback_server(Handler) as server:
         server.upstream, server.fate, server.forwarded = port, lambda *_: None, []
-        server.url = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server

@@ -1,14 +1,14 @@
 """An OpenAI-compatible endpoint whose replies and faults a test scripts."""
 
 import json
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from tests.support.loopback_server import QuietHandler, loopback_server
 
-class Handler(BaseHTTPRequestHandler):
+
+class Handler(QuietHandler):
     def do_POST(self):
         request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
         status, body = 200, {}
@@ -40,23 +40,11 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    request_queue_size = 256
-    completion_seconds = 0
-
 
 @contextmanager
 def scripted_server(reply, swaps_take=True):
     """`reply(request, server)` gives the text, or an HTTP status to fail with."""
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with loopback_server(Handler) as server:
         server.reply, server.swaps_take, server.chats, server.loaded = reply, swaps_take, [], "start"
-        server.base_url = f"http://127.0.0.1:{server.server_port}/v1"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        server.base_url, server.completion_seconds = f"{server.url}/v1", 0
+        yield server

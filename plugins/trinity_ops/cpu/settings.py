@@ -44,6 +44,9 @@ DEFAULTS: dict[str, Any] = REQUIRED | {
     "trainer.trainer_config.model.enable_gradient_checkpointing": False,
 }
 
+START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
+# A spawned engine imports vLLM all over again. With no CUDA to inherit, a forked one is safe.
+SERVE_ENVIRONMENT = {START_METHOD: "fork"}
 SERVE_ARGUMENTS = [
     "--enforce-eager",
     f"--kv-cache-memory-bytes={2 * KV_CACHE_BYTES}",

@@ -1,17 +1,19 @@
 """vLLM's own CPU platform, with plain PyTorch in place of the kernels that its CUDA wheel lacks."""
 
+import os
 from typing import Any
 
 import torch
 from vllm.platforms.cpu import CpuPlatform
 
 from trinity_ops.cpu import loopback, support
+from trinity_ops.cpu.settings import START_METHOD
 
 WORKERS = {
     "auto": "trinity_ops.cpu.vllm_worker.SeededCpuWorker",
     "trinity.common.models.vllm_worker.TrinityGPUWorker": "trinity_ops.cpu.trinity_worker.TrinityCpuWorker",
 }
-BLOCK_TOKENS = 32  # the default of 128 is longer than a whole episode, and wastes most of the cache
+BLOCK_TOKENS = 8  # only whole blocks are shared between prompts, and the default of 128 is longer than an episode
 
 
 def _fill_slot_mapping(
@@ -43,7 +45,9 @@ class TorchCpuPlatform(CpuPlatform):
         vllm_config.compilation_config.custom_ops = ["none"]  # every layer takes its plain PyTorch path
         parallel = vllm_config.parallel_config
         parallel.worker_cls = WORKERS.get(parallel.worker_cls, parallel.worker_cls)
+        start_method = os.environ.get(START_METHOD, "spawn")
         super().check_and_update_config(vllm_config)
+        os.environ[START_METHOD] = start_method  # vLLM insists on spawn for its thread binding, which we do not use
         vllm_config.cache_config.block_size = BLOCK_TOKENS
         if parallel.world_size == 1:
             # vLLM starts a separate worker only to bind its threads, which we do not. It costs 0.7 GB and 10 s.

@@ -77,7 +77,7 @@ def _ask_cluster(hook: RayHook, site: Site, word: str, has_plans: bool) -> Itera
     job_id = f"doctor-{secrets.token_hex(6)}"
 
     async def run(jobs: RayJobs) -> Any:
-        await jobs.submit(job_id, job_command(job_id, words), gpus=0, node_selector=site.node_selector)
+        await jobs.submit(job_id, job_command(job_id, words), node_selector=site.node_selector)
         deadline = time.monotonic() + JOB_SECONDS
         while (job := await jobs.job(job_id)) and not job.ended:
             if time.monotonic() > deadline:

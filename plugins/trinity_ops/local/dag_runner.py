@@ -4,19 +4,20 @@ import json
 import logging
 import os
 import sys
+from datetime import datetime
 from typing import Any
 
 from airflow.utils.db import initdb
 
 from trinity_ops.jobs import AnswerKind, answer_line
-from trinity_ops.operators import base
+from trinity_ops.operators.base import CAUSE
 from trinity_ops.operators.verdict import TEXT
 from trinity_ops.pipeline import benchmark_dag, checkpoint_dag
 from trinity_ops.run_folder import CHECKPOINT_RUNS
 from trinity_ops.triggers import ray_job
 
 
-def main(launch: str, name: str, conf: str) -> None:
+def main(launch: str, started: str, name: str, conf: str) -> None:
     output = os.dup(sys.stdout.fileno())  # Airflow redirects standard output while a task runs
 
     def tell(kind: AnswerKind, value: Any) -> None:
@@ -24,20 +25,17 @@ def main(launch: str, name: str, conf: str) -> None:
 
     class Progress(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            if hasattr(record, "job_id"):
-                tell("job", record.job_id)
-            else:
-                tell("progress", record.getMessage())
+            tell("progress", record.getMessage())
 
     initdb()
-    for logger, level in ((ray_job.log, logging.INFO), (base.log, logging.DEBUG)):
-        logger.setLevel(level)
-        logger.addHandler(Progress())
+    ray_job.log.setLevel(logging.INFO)
+    ray_job.log.addHandler(Progress())
     dag = checkpoint_dag() if name == CHECKPOINT_RUNS else benchmark_dag(name)
-    verdict = dag.test(run_conf=json.loads(conf), logical_date=None).get_task_instance("verdict")
+    run = dag.test(run_after=datetime.fromisoformat(started), run_conf=json.loads(conf), logical_date=None)
+    verdict = run.get_task_instance("verdict")
     if text := verdict.xcom_pull(task_ids="verdict", key=TEXT):
         tell("result", [text, verdict.state == "success"])
-    elif cause := verdict.xcom_pull(task_ids="verdict", key=base.CAUSE):
+    elif cause := verdict.xcom_pull(task_ids="verdict", key=CAUSE):
         tell("error", cause)
 
 

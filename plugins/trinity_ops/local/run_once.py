@@ -32,13 +32,13 @@ def run_once(
 
     Ray is the cluster at `ray_url`, or one formed with the other pods of `pod`, or else this machine alone.
     """
-    launch = make_run_id(datetime.now(UTC), secrets.token_hex())
+    launch = make_run_id(started := datetime.now(UTC), secrets.token_hex())
     logs = home / "logs" / launch
     with ExitStack() as stack:
-        head, token, jobs = None, os.environ.get("RAY_AUTH_TOKEN"), list[str]()
+        head, token = None, os.environ.get("RAY_AUTH_TOKEN")
         if ray_url:
             asyncio.run(_check_reachable(ray_url, token))  # a task would wait ten minutes for it
-            stack.callback(_stop_jobs, ray_url, token, jobs)  # that cluster outlives us
+            stack.callback(_stop_jobs, ray_url, token, started)  # that cluster outlives us
         else:
             logical_gpus = prepare_embedded_ray([needs], pod.world_size if pod else 1)
             if pod and pod.rank:
@@ -51,21 +51,19 @@ def run_once(
             ray_url, token = head.url, head.token
 
         log.info("Starting Airflow")
-        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, dag]
+        command = [sys.executable, "-P", "-m", "trinity_ops.local.dag_runner", launch, started.isoformat(), dag]
         # A database of its own, so that a run never meets `up`, or what an interrupted run left.
         env = airflow_environment(logs / "airflow", site, ray_url, token)
         airflow = stack.enter_context(running("Airflow", [*command, json.dumps(conf)], logs / "airflow.log", env))
-        return _follow(airflow, launch, head, jobs)
+        return _follow(airflow, launch, head)
 
 
-def _follow(airflow: Child, launch: str, head: RayHead | None, jobs: list[str]) -> tuple[list[str], bool]:
+def _follow(airflow: Child, launch: str, head: RayHead | None) -> tuple[list[str], bool]:
     started = time.monotonic()
     for line in airflow.follow():
         match read_answer(launch, line or ""):
             case {"progress": text}:
                 log.info("[%2d:%02d] %s", *divmod(time.monotonic() - started, 60), text)
-            case {"job": job_id}:
-                jobs.append(job_id)
             case {"result": [lines, passed]}:
                 return lines, passed
             case {"error": message}:
@@ -80,11 +78,12 @@ async def _check_reachable(ray_url: str, token: str | None) -> None:
         await RayJobs(http).check()
 
 
-def _stop_jobs(ray_url: str, token: str | None, job_ids: list[str]) -> None:
+def _stop_jobs(ray_url: str, token: str | None, started: datetime) -> None:
+    """The start, to the microsecond, tells this run's jobs from all others."""
+
     async def stop_all() -> None:
         async with http_client(ray_url, token) as http:
-            for job_id in reversed(job_ids):
-                await RayJobs(http).stop(job_id)
+            await RayJobs(http).stop_all_with({"run_after": started.isoformat()})
 
     try:
         asyncio.run(stop_all())

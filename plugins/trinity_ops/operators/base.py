@@ -1,6 +1,5 @@
 """What all stage operators share: submitting a `trinity-ops` command as a Ray job, reattaching, waiting, cancelling."""
 
-import logging
 import re
 import secrets
 import time
@@ -19,8 +18,6 @@ from trinity_ops.ray_jobs import job_command
 from trinity_ops.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
 from trinity_ops.turns import WAIT_SECONDS
-
-log = logging.getLogger(__name__)
 
 CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
 HOUR = 3600
@@ -113,10 +110,12 @@ class RayJobOperator(BaseOperator):
 
     def job(self, context: Context) -> JobRequest:
         arguments = self.arguments(context)  # first, as it may choose the run folder
+        limit = float(self.time_limit)
         if self.execution_timeout:  # Airflow does not enforce it while a task is deferred
-            self.time_limit = min(float(self.time_limit), self.execution_timeout.total_seconds())
-        words = [*flags(run_dir=self.run_dir, time_limit=self.time_limit), self.stage, *arguments]
-        return JobRequest(words, float(self.time_limit) + self.waits_for_gpus * WAIT_SECONDS, self.node_selector or {})
+            limit = min(limit, self.execution_timeout.total_seconds())
+        words = [*flags(run_dir=self.run_dir, time_limit=limit), self.stage, *arguments]
+        seconds = limit + self.waits_for_gpus * WAIT_SECONDS
+        return JobRequest(words, seconds, self.node_selector or {}, stays_up=self.stays_up)
 
     def execute(self, context: Context) -> None:
         with leaving_cause(context):
@@ -173,8 +172,8 @@ class RayJobOperator(BaseOperator):
         self._job_id = job_id = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.dag_id}-{self.task_id}-{secrets.token_hex(6)}")
         # First, so that a worker that dies just after submitting leaves a trail.
         state.set(key, {"id": job_id, "max_tries": max_tries})
-        log.debug("Submitting the Ray job %s", job_id, extra={"job_id": job_id})  # `trinity-ops run` listens for this
         command = job_command(job_id, job.words, origin)
-        hook.run(lambda jobs: jobs.submit(job_id, command, gpus=job.gpus, node_selector=job.node_selector))
+        metadata = origin | {"task_id": self.task_id, "run_after": context["dag_run"].run_after.isoformat()}
+        hook.run(lambda jobs: jobs.submit(job_id, command, job.gpus, job.node_selector, metadata))
         self.log.info("Submitted the Ray job %s", job_id)
         return job_id

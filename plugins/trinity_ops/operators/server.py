@@ -68,7 +68,7 @@ class VllmServeOperator(RayJobOperator):
         ]
 
     def job(self, context: Context) -> JobRequest:
-        return super().job(context)._replace(gpus=int(self.tp_size), stays_up=True)
+        return super().job(context)._replace(gpus=int(self.tp_size))
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         return super().execute_complete(context, event) | {"request": self.job(context)._asdict()}
@@ -133,11 +133,9 @@ class EvaluateOperator(RayJobOperator):
         options, plan = parse(Options, dict(self.options or {}), "the operator's options"), None
         if "/" not in self.benchmark:
             plan = load_site().evaluation_plan(self.benchmark, options).model_dump_json()
+        passed_on = {"profile": options.profile} if plan else options.given()  # with a run folder, the job refuses them
         return [
-            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, plan=plan),
-            *flags(
-                **({"profile": options.profile} if plan else options.given())
-            ),  # with a run folder, the job refuses them
+            *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, plan=plan, **passed_on),
             *(f"--weights={label}={folder}" for label, folder in (self.weights or {}).items()),
             *("--", self.benchmark),
         ]

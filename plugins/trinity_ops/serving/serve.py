@@ -73,21 +73,15 @@ def serving(
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback only.
     env = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_HOST_IP": LOOPBACK, "GLOO_SOCKET_IFNAME": "lo"}
     command = [
-        *(
-            "vllm",
-            "serve",
-            str(folder),
-            *vllm_arguments,
-            "--trust-request-chat-template",
-            "--disable-uvicorn-access-log",
-        ),
+        *("vllm", "serve", str(folder), *vllm_arguments),
+        *("--trust-request-chat-template", "--disable-uvicorn-access-log"),
         *(f"--host={LOOPBACK}", f"--port={port}", f"--tensor-parallel-size={tp_size}"),
         "--allowed-origins=[]",  # by default any web page open on this machine could call it
     ]
     if profile == "cpu":
         support.check_releases()
         support.check_model(config)
-        env |= cpu.environment()
+        env |= cpu.environment() | cpu_settings.SERVE_ENVIRONMENT
         command += cpu_settings.SERVE_ARGUMENTS
         dtype = dtype or "float32"
         max_model_len = max_model_len or min(MAX_MODEL_LEN_ON_CPU, config["max_position_embeddings"])

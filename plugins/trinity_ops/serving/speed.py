@@ -44,24 +44,18 @@ def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed | None:
     local = is_loopback(base_url)
     with httpx.Client(base_url=base_url, headers=headers, timeout=1800, trust_env=not local) as http:
 
-        def ask(_: int) -> tuple[int, float]:
+        def ask(tokens: int) -> tuple[int, float]:
             prompt = random.choices(range(10, 250), k=load.tokens)  # new each time, or the prefix cache would help
-            request = {
-                "model": model,
-                "prompt": prompt,
-                "max_tokens": load.tokens,
-                "ignore_eos": True,
-                "temperature": 0,
-            }
+            request = {"model": model, "prompt": prompt, "max_tokens": tokens, "ignore_eos": True, "temperature": 0}
             started = time.perf_counter()
             reply: Any = http.post("completions", json=request).raise_for_status().json()
             return reply["usage"]["completion_tokens"], time.perf_counter() - started
 
         try:
             with ThreadPoolExecutor(load.at_once) as pool:
-                list(pool.map(ask, range(load.at_once)))  # a warm-up
+                list(pool.map(ask, [2] * load.at_once))  # a warm-up, at the size of batch that follows
                 started = time.perf_counter()
-                tokens, latencies = zip(*pool.map(ask, range(load.requests)), strict=True)
+                tokens, latencies = zip(*pool.map(ask, [load.tokens] * load.requests), strict=True)
                 seconds = time.perf_counter() - started
         except (httpx.HTTPError, ValueError, KeyError) as error:
             log.warning("Cannot time the server at %s: %s", base_url, error)  # the scores are worth more than this

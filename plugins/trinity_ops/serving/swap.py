@@ -43,7 +43,7 @@ class WeightSwapper:
         self._root, self._model, weights = base_url.rstrip("/").removesuffix("/v1"), model, self._weights
         self._fingerprints: dict[str, np.ndarray] = {}
         noise, nearest = 0.0, math.inf
-        for label in weights:
+        for label in reversed(list(weights)):  # which leaves the first one loaded
             self._load(label)
             self._fingerprints[label] = self._fingerprint()
             noise = max(noise, _distance(self._fingerprints[label], self._fingerprint()))
@@ -64,7 +64,8 @@ class WeightSwapper:
     @contextmanager
     def loaded(self, label: str) -> Iterator[None]:
         """Serve these weights for the length of the block."""
-        self._load(label)
+        if label != self._holds:
+            self._load(label)
         self._check(label)
         yield
         self._check(label)  # another client could have swapped them meanwhile
@@ -79,6 +80,7 @@ class WeightSwapper:
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self._weights[label])}}
         self._post("/collective_rpc", reload)
         self._post("/reset_prefix_cache", {})
+        self._holds = label
 
     def _fingerprint(self) -> np.ndarray:
         values = []

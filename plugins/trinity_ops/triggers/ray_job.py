@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from airflow.sdk import conf
@@ -15,12 +16,13 @@ from asgiref.sync import sync_to_async
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
 from trinity_ops.processes import root_cause
-from trinity_ops.ray_jobs import RayJobs
+from trinity_ops.ray_jobs import Job, RayJobs
 
 log = logging.getLogger(__name__)
 
 PROGRESS = "progress"  # the XCom with the job's latest line
-POLL_SECONDS = (0.5, 5.0)  # short jobs are noticed soon, and long ones cost little
+POLL_SECONDS = (0.25, 1.0)  # short jobs are noticed soon, and long ones cost little
+LOG_EVERY = 5  # polls of a long job. Ray sends the whole log each time
 SCHEDULER_LOOP_SECONDS = 2
 
 
@@ -87,8 +89,14 @@ class RayJobTrigger(BaseTrigger):
         if (shown := await self._progress_xcom(XCom.get_one)) and shown["job_id"] == self.job_id:
             self._lines_shown = shown["lines"]  # by a triggerer that has since restarted
         started = time.monotonic()
-        while (result := await self._poll(jobs)) is None:
-            await asyncio.sleep(min(POLL_SECONDS[1], POLL_SECONDS[0] + (time.monotonic() - started) / 100))
+        for poll in count():
+            if (job := await jobs.job(self.job_id)) is None:  # before the log, so that an ended job's log is whole
+                raise Transient(f"Ray no longer knows the job {self.job_id}. Was its head restarted?")
+            pause = min(POLL_SECONDS[1], POLL_SECONDS[0] + (time.monotonic() - started) / 200)
+            log_is_due = job.ended or pause < POLL_SECONDS[1] or poll % LOG_EVERY == 0
+            if log_is_due and (result := await self._read(jobs, job)) is not None:
+                break
+            await asyncio.sleep(pause)
         return result
 
     async def _progress_xcom(self, action: Callable[..., Any], **more: Any) -> Any:
@@ -101,10 +109,7 @@ class RayJobTrigger(BaseTrigger):
                 log.debug("Cannot reach the progress XCom: %s", error)
         return None
 
-    async def _poll(self, jobs: RayJobs) -> dict[str, Any] | None:
-        job = await jobs.job(self.job_id)  # before the log, so that an ended job's log is whole
-        if job is None:
-            raise Transient(f"Ray no longer knows the job {self.job_id}. Was its head restarted?")
+    async def _read(self, jobs: RayJobs, job: Job) -> dict[str, Any] | None:
         output = await jobs.log(self.job_id)
         if new := output.lines[self._lines_shown :]:
             for line in new:
