@@ -1,6 +1,7 @@
 """The stages wired together: as the shipped DAGs, or as a task group."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -21,15 +22,15 @@ def benchmark_dag(name: str) -> DAG:
     site = load_site()
     benchmark = site.benchmark(name)
     check_benchmark(benchmark)
-    settings = {"max_active_runs": 1, "params": _trigger_form(Options)}
-    with _dag(f"bench_{benchmark.name}", benchmark.description, site.schedule_for(benchmark), **settings) as dag:
+    cron, form = site.schedule_for(benchmark), _trigger_form(Options)
+    with _dag(f"bench_{benchmark.name}", benchmark.description, cron, form=form, max_active_runs=1) as dag:
         _add_training(benchmark.name, site, use_conf=True)
     return dag
 
 
 def checkpoint_dag() -> DAG:
     site, form = load_site(), _trigger_form(CheckpointOptions) | _trigger_form(Options, SHARED_OPTIONS)
-    with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", params=form, paused=False) as dag:
+    with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", form=form, paused=False) as dag:
         run: Any = operators.PrepareCheckpointOperator(task_id="prepare", use_conf=True, **_on_cluster(site)).output
         _add_evaluation(CHECKPOINT_RUNS, site, run, model=run["model"], port=run["port"])
     return dag
@@ -37,7 +38,7 @@ def checkpoint_dag() -> DAG:
 
 def rollouts_dag() -> DAG:
     site, form = load_site(), _trigger_form(RolloutOptions)
-    with _dag(ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", params=form, paused=False) as dag:
+    with _dag(ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", form=form, paused=False) as dag:
         analyze = AnalyzeConfOperator(task_id="analyze", path="", publish=True, **_on_cluster(site))
         analyze >> _verdict(ROLLOUT_RUNS, site)
     return dag
@@ -59,24 +60,29 @@ def benchmark_tasks(name: str, *, group_id: str | None = None, options: Mapping[
     return group
 
 
-def _dag(dag_id: str, description: str, cron: str | None = None, *, paused: bool = True, **settings: Any) -> DAG:
+@contextmanager
+def _dag(
+    dag_id: str,
+    description: str,
+    cron: str | None = None,
+    *,
+    form: dict[str, Param] | None = None,
+    paused: bool = True,
+    **settings: Any,
+) -> Iterator[DAG]:
     # By default Airflow would run a tick that passed hours ago as soon as the DAG is unpaused.
     schedule = CronTriggerTimetable(cron, timezone="UTC", run_immediately=timedelta(minutes=5)) if cron else None
-    return DAG(
-        dag_id=dag_id,
-        description=description,
-        schedule=schedule,
-        catchup=False,
-        is_paused_upon_creation=paused,
-        tags={"trinity-ops"},
-        **settings,
-    )
+    settings |= {"catchup": False, "is_paused_upon_creation": paused, "tags": {"trinity-ops"}}
+    with DAG(dag_id=dag_id, description=description, schedule=schedule, **settings) as dag:
+        yield dag
+    dag.params.update(form or {})  # last, or Airflow would copy the form into every task, several times over
 
 
 def _trigger_form(model: type[Document], only: Collection[str] | None = None) -> dict[str, Param]:
     """Every field may stay empty here. The first task checks them, with the same messages as the flags get."""
     form = {}
-    for name, schema in option_schemas(model).items():
+    for name, shared in option_schemas(model).items():
+        schema = dict(shared)
         described = {"description_md": schema.pop("description")}
         if schema["type"] in ("number", "array") or "const" in schema:
             # With no type, it gets a plain text field. Airflow's number field drops the letter, and makes 1e-5 15.

@@ -3,6 +3,7 @@
 A thread cannot be stopped, and Python's signal handlers do not run while it computes 9**9**9**9.
 """
 
+import gc
 import json
 import os
 import pkgutil
@@ -55,6 +56,7 @@ def _serve() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # libraries print
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    gc.set_threshold(100_000)  # sympy then imports faster
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:

@@ -14,6 +14,7 @@ import time
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
@@ -21,6 +22,7 @@ from safetensors.torch import load_file
 from tests.support.command import trinity_ops
 from trinity_ops import cpu
 from trinity_ops.config.run import load_run
+from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.processes import NO_TELEMETRY
 from trinity_ops.serving.serve import serving
 from trinity_ops.training.result import TrainingResult
@@ -54,17 +56,8 @@ def quietly(*command):
 
 def merge_by_hand(checkpoint, out, times):
     with timed(times, "merge"):
-        quietly(
-            sys.executable,
-            "-m",
-            "verl.model_merger",
-            "merge",
-            "--backend=fsdp",
-            "--local_dir",
-            checkpoint,
-            "--target_dir",
-            out,
-        )
+        folders = (f"--local_dir={checkpoint}", f"--target_dir={out}")
+        quietly(sys.executable, "-m", "verl.model_merger", "merge", "--backend=fsdp", *folders)
     return out
 
 
@@ -72,21 +65,15 @@ def score_by_hand(model, scratch, times):
     """`serving` is only `vllm serve` with the flags that a CPU needs, and a wait until it answers."""
     (scratch / "countdown.yaml").write_text(json.dumps(TASK))
     with (
+        patch.dict(cpu_settings.SERVE_ENVIRONMENT, {cpu_settings.START_METHOD: "spawn"}),  # as `vllm serve` has it
         timed(times, "vllm serve"),
         serving(str(model), scratch / "vllm.log", profile="cpu", max_model_len=104) as server,
     ):
         settings = f"model={server.name},base_url={server.base_url}/chat/completions,num_concurrent=64,timeout=1800"
         task = ["--include_path", scratch, "--tasks=countdown", "--apply_chat_template", "--log_samples"]
         with timed(times, "lm-eval"):
-            quietly(
-                "lm_eval",
-                "--model=local-chat-completions",
-                "--model_args",
-                settings,
-                *task,
-                "--output_path",
-                scratch / "scores",
-            )
+            output = f"--output_path={scratch}/scores"
+            quietly("lm_eval", "--model=local-chat-completions", f"--model_args={settings}", *task, output)
 
 
 def report(label, ours, by_hand):
@@ -131,6 +118,7 @@ def five(scratch):
             "run", "countdown", "--profile=cpu", "--checkpoint=run", "--steps=all", cwd=scratch, timeout=900
         )
     print(done.stderr, done.stdout, file=sys.stderr)
+    done.check_returncode()
     for number, folder in enumerate(steps):
         score_by_hand(merge_by_hand(folder, scratch / f"merged{number}", by_hand), scratch, by_hand)
     report("five checkpoints", ours, by_hand)

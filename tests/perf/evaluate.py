@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.perf.timing import measure, show
+from tests.perf.timing import after_imports, measure, show
 from tests.support.outside import gsm8k_for_lm_eval
 from trinity_ops.processes import free_ports
 
@@ -48,12 +48,9 @@ if __name__ == "__main__":
             ours = ["trinity-ops", "evaluate", "gsm8k", f"--base-url={url}", "--model=m", f"--out={scratch}/ours"]
             ours.append(f"--eval-taskset-path={data}/test.jsonl")
             theirs = lm_eval(url, "m", "theirs")
-            show("1,319 tasks", *(whole := [measure(each, cwd=scratch) for each in (ours, theirs)]))
-            show(
-                "1 task",
-                *(one := [measure(c, cwd=scratch) for c in ([*ours, "--eval-limit=1"], [*theirs, "--limit=1"])]),
-            )
-            show("their difference", *((more[0] - less[0], more[1]) for more, less in zip(whole, one, strict=True)))
+            show("1,319 tasks", *(measure(each, cwd=scratch) for each in (ours, theirs)))
+            mine, other = (after_imports(each, cwd=scratch) for each in (ours, theirs))
+            print(f"the same, less imports: {mine:.2f} s; beside {other:.2f} s: {other / mine:.1f}x")
             show("13,190 episodes", measure([*ours, "--eval-samples=10"], runs=0, cwd=scratch))
         finally:
             server.terminate()

@@ -1,6 +1,9 @@
 import os
+import re
+import shutil
 import statistics
 import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -34,6 +37,18 @@ def measure(command, runs=3, before=lambda: None, **settings):
     return statistics.median(seconds[1:] or seconds), peak / 1e6
 
 
+def after_imports(command, runs=3, **settings):
+    """The median wall time of a Python command, less what its own process spent importing."""
+    seconds = []
+    for _ in range(runs):
+        started = time.perf_counter()
+        profiled = [sys.executable, "-X", "importtime", shutil.which(command[0]), *command[1:]]
+        errors = subprocess.run(profiled, capture_output=True, text=True, check=True, **settings).stderr
+        importing = sum(map(int, re.findall(r"import time: +(\d+) \|", errors))) / 1e6
+        seconds.append(time.perf_counter() - started - importing)
+    return statistics.median(seconds)
+
+
 def show(label, ours, theirs=None):
-    beside = f"; beside {theirs[0]:.2f} s, {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.1f}x" if theirs else ""
+    beside = f"; beside {theirs[0]:.2f} s, {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.2f}x" if theirs else ""
     print(f"{label}: {ours[0]:.2f} s, {ours[1]:.0f} MB{beside}", flush=True)

@@ -1,6 +1,8 @@
 """The `trinity-ops` command. A subcommand's module is imported only when it is called, so that each starts fast."""
 
+import atexit
 import errno
+import gc
 import os
 import pkgutil
 import signal
@@ -69,6 +71,10 @@ def main() -> None:
     under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
     for number in (signal.SIGINT, signal.SIGTERM, *(() if under_nohup else (signal.SIGHUP,))):
         signal.signal(number, signal.default_int_handler)
+    # Importing torch, or reading a dump, makes millions of objects that live on. By default the collector would walk
+    # them again and again, and once more at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     transient = False
     try:
         invocation.meet_sender()

@@ -1,6 +1,5 @@
 """`trinity-ops analyze`."""
 
-import gc
 import json
 import math
 from pathlib import Path
@@ -26,7 +25,6 @@ def analyze(
     path: str, threshold: float | None, as_json: bool, html: Path | None, table: Path | None, publish_to: str | None
 ) -> None:
     """PATH is a file, a folder or an s3:// URL, with dumps of verl, RAGEN, Trinity, AgentFlow or our own."""
-    gc.disable()  # a dump is millions of small objects with no cycles, which the collector would walk again and again
     from trinity_ops.rollouts import analyze, terminal
     from trinity_ops.rollouts.analysis import ANALYSES, added_up
 

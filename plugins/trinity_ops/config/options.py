@@ -1,5 +1,6 @@
 """A run's options: the one source of the flags, the `--conf` keys, the trigger form and the reference table."""
 
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
@@ -104,6 +105,7 @@ class RolloutOptions(Document):
         return cls._without_empty_fields(given)
 
 
+@cache
 def option_schemas(model: type[Document] = Options) -> dict[str, dict[str, Any]]:
     """Each option's JSON schema when it is given, with its description."""
     properties = model.model_json_schema()["properties"]

@@ -45,8 +45,12 @@ DEFAULTS: dict[str, Any] = REQUIRED | {
 }
 
 START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
-# A spawned engine imports vLLM all over again. With no CUDA to inherit, a forked one is safe.
-SERVE_ENVIRONMENT = {START_METHOD: "fork"}
+SERVE_ENVIRONMENT = {
+    START_METHOD: "fork",  # a spawned engine imports vLLM all over again, and here there is no CUDA to inherit
+    # With no trainer beside it, the server can keep freed memory, and need not fault it in again for each batch.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
 SERVE_ARGUMENTS = [
     "--enforce-eager",
     f"--kv-cache-memory-bytes={2 * KV_CACHE_BYTES}",

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from vllm.v1.attention.backend import MultipleOf
 from vllm.v1.attention.backends import cpu_attn
 
 
@@ -73,6 +74,10 @@ class SdpaAttention(cpu_attn.CPUAttentionBackendImpl):
 
 
 class SdpaBackend(cpu_attn.CPUAttentionBackend):
+    @staticmethod
+    def get_supported_kernel_block_sizes() -> list[MultipleOf]:
+        return [MultipleOf(1)]
+
     @staticmethod
     def get_impl_cls() -> type[SdpaAttention]:
         return SdpaAttention

@@ -13,7 +13,7 @@ WORKERS = {
     "auto": "trinity_ops.cpu.vllm_worker.SeededCpuWorker",
     "trinity.common.models.vllm_worker.TrinityGPUWorker": "trinity_ops.cpu.trinity_worker.TrinityCpuWorker",
 }
-BLOCK_TOKENS = 8  # only whole blocks are shared between prompts, and the default of 128 is longer than an episode
+BLOCK_TOKENS = 4  # only whole blocks are shared between prompts, and the default of 128 is longer than an episode
 
 
 def _fill_slot_mapping(

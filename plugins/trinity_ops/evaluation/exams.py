@@ -8,6 +8,7 @@ from trinity_ops.config.outside import OutsideBenchmark
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import CheckpointRun, Run
 from trinity_ops.config.tasksets import Tasksets, read_tasks
+from trinity_ops.evaluation import guarded_reward
 from trinity_ops.evaluation.exam import Exam
 from trinity_ops.evaluation.outside_exam import OutsideExam
 from trinity_ops.run_folder import RunFolder
@@ -39,6 +40,8 @@ def _stored(folder: RunFolder, names: Iterable[str], benchmark: str = "") -> dic
 
 
 def _workflow_exam(plan: Plan, tasks: Mapping[str, list[Row]], model: Path | None, out: Path) -> Exam:
+    if (reward := plan.task_setting("default_reward_fn_type")) and "." not in reward:
+        guarded_reward.load_ahead(reward)
     from trinity_ops.evaluation.workflow_exam import WorkflowExam  # an outside benchmark needs no Trinity
 
     return WorkflowExam(plan, tasks, models.chat_template(model) if model else None, out)

@@ -1,9 +1,12 @@
 """Trinity's own maths rewards can spin for ever on one reply, as their time limit waits for the stuck thread."""
 
 import pkgutil
+import threading
+from contextlib import suppress
 from typing import Any
 
 from trinity_ops import stoppable
+from trinity_ops.errors import OpsError
 
 
 class GuardedReward:
@@ -25,6 +28,22 @@ class GuardedReward:
         except stoppable.Stuck:
             self.timed_out = True
             return {self._success_metric: 0.0}
+
+
+def load_ahead(name: str) -> None:
+    """Have the reward that Trinity knows by `name` imported in its process, while this one imports torch."""
+
+    def load() -> None:
+        with suppress(OpsError, stoppable.Stuck):  # the first episode will tell
+            stoppable.call(f"{__name__}.load_reward", name)
+
+    threading.Thread(target=load, daemon=True).start()
+
+
+def load_reward(name: str) -> None:
+    from trinity.common.rewards import REWARD_FUNCTIONS
+
+    REWARD_FUNCTIONS.get(name)
 
 
 def compute(reward_class: str, arguments: dict[str, Any], given: dict[str, Any]) -> dict[str, float]:

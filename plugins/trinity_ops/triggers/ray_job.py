@@ -88,16 +88,15 @@ class RayJobTrigger(BaseTrigger):
     async def _wait(self, jobs: RayJobs) -> dict[str, Any]:
         if (shown := await self._progress_xcom(XCom.get_one)) and shown["job_id"] == self.job_id:
             self._lines_shown = shown["lines"]  # by a triggerer that has since restarted
-        started = time.monotonic()
-        for poll in count():
+        started, polls = time.monotonic(), count()
+        while True:
             if (job := await jobs.job(self.job_id)) is None:  # before the log, so that an ended job's log is whole
                 raise Transient(f"Ray no longer knows the job {self.job_id}. Was its head restarted?")
             pause = min(POLL_SECONDS[1], POLL_SECONDS[0] + (time.monotonic() - started) / 200)
-            log_is_due = job.ended or pause < POLL_SECONDS[1] or poll % LOG_EVERY == 0
+            log_is_due = job.ended or pause < POLL_SECONDS[1] or next(polls) % LOG_EVERY == 0
             if log_is_due and (result := await self._read(jobs, job)) is not None:
-                break
+                return result
             await asyncio.sleep(pause)
-        return result
 
     async def _progress_xcom(self, action: Callable[..., Any], **more: Any) -> Any:
         """Only the log depends on it, so a failure here must not fail the job."""
