@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from trinity_ops.processes import NO_TELEMETRY
+from trinity_ops.processes.children import NO_TELEMETRY
 
 # Set before anything imports Airflow or boto3. No test may see the user's own Airflow, site or credentials.
 for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "RAY_", "TRINITY_OPS"))]:

@@ -14,6 +14,10 @@ from typing import Any
 _IN_USE = "in-use"
 
 
+def absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()
+
+
 def partial_path(path: Path) -> Path:
     """A hidden sibling to build `path` in, on the same file system so that renaming it is atomic."""
     return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
@@ -37,14 +41,21 @@ def folder_in_making(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def write_atomically(path: Path, text: str) -> None:
+@contextmanager
+def file_in_making(path: Path) -> Iterator[Path]:
+    """A hidden file to write, which replaces `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = partial_path(path)
     try:
-        partial.write_text(text, encoding="utf-8")
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    with file_in_making(path) as made:
+        made.write_text(text, encoding="utf-8")
 
 
 def set_aside(paths: Iterable[Path], archive: Path) -> Path | None:

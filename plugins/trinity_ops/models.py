@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trinity_ops.errors import OpsError
-from trinity_ops.files import json_digest
+from trinity_ops.files import absolute, json_digest
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ _READ_BYTES = 4 * 2**20
 
 def fetch_model(name: str, *, weights: bool = True) -> Path:
     """The local folder of a model given by folder or hub name. Without `weights`, only its small files are needed."""
-    folder, wanted = Path(name).expanduser().absolute(), ["*.safetensors"] if weights else []
+    folder, wanted = absolute(name), ["*.safetensors"] if weights else []
     if not folder.is_dir():
         if not HUB_NAME.fullmatch(name):
             raise OpsError(f"There is no model folder {name!r}. Give a folder on the cluster, or a hub name.")

@@ -9,7 +9,7 @@ from airflow.sdk import DAG, Context, CronTriggerTimetable, Param, TaskGroup
 
 from trinity_ops import operators
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointOptions
-from trinity_ops.config.documents import Document
+from trinity_ops.config.documents import Form
 from trinity_ops.config.options import Options, RolloutOptions, option_schemas
 from trinity_ops.config.plan import check_benchmark
 from trinity_ops.config.site import Site, load_site
@@ -78,7 +78,7 @@ def _dag(
     dag.params.update(form or {})  # last, or Airflow would copy the form into every task, several times over
 
 
-def _trigger_form(model: type[Document], only: Collection[str] | None = None) -> dict[str, Param]:
+def _trigger_form(model: type[Form], only: Collection[str] | None = None) -> dict[str, Param]:
     """Every field may stay empty here. The first task checks them, with the same messages as the flags get."""
     form = {}
     for name, shared in option_schemas(model).items():

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from trinity_ops.errors import OpsError, Transient
-from trinity_ops.files import partial_path, write_atomically
+from trinity_ops.files import absolute, file_in_making, write_atomically
 
 CHUNK_BYTES = 8 * 2**20
 CHUNKS_AT_ONCE = 10  # as boto3 has both. One connection to S3 carries only a part of what a network can
@@ -55,7 +55,7 @@ def open_store(url: str, s3_client: Callable[[], Any] | None = None) -> Store:
         return S3Store(url, (s3_client or _default_s3_client)())
     if "://" in url:
         raise OpsError(f"The store {url!r} is neither a folder nor an s3://bucket/prefix URL.")
-    return FolderStore(Path(url).expanduser().absolute())
+    return FolderStore(absolute(url))
 
 
 def _default_s3_client() -> Any:
@@ -81,13 +81,8 @@ class FolderStore:
             raise OpsError(f"Cannot write to the store {self._root}: {error.strerror}.") from error
 
     def upload(self, key: str, source: Path) -> None:
-        target = self._root / key
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial = partial_path(target)
-        try:
-            shutil.copyfile(source, partial).replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        with file_in_making(self._root / key) as made:
+            shutil.copyfile(source, made)
 
     def write(self, key: str, text: str) -> None:
         write_atomically(self._root / key, text)

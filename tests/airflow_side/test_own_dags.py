@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.command import ROOT
 from trinity_ops.local.ray_nodes import ray_head
-from trinity_ops.processes import free_ports
+from trinity_ops.processes.children import free_ports
 
 pytestmark = pytest.mark.stack
 

@@ -14,7 +14,7 @@ from tests.support.command import eventually
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.jobs import own_version
+from trinity_ops.jobs.answers import own_version
 from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator
 from trinity_ops.triggers.ray_job import RayJobTrigger
@@ -152,7 +152,7 @@ def test_evaluation_goes_to_the_servers_node(context):
 
 
 def test_another_version_on_the_cluster_is_named(tmp_path, context, monkeypatch):
-    monkeypatch.setattr("trinity_ops.ray_jobs.own_version", lambda: "9.9.9")
+    monkeypatch.setattr("trinity_ops.jobs.client.own_version", lambda: "9.9.9")
     monkeypatch.setattr(AnalyzeRolloutsOperator, "arguments", lambda *_: ["--a-flag-of-the-future"])
     event = fire(defer(analyze(tmp_path), context))
     assert (

@@ -12,7 +12,7 @@ from tests.support.plans import held_out, plan_for, tasksets
 from trinity_ops.benchmarks import alfworld
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
-from trinity_ops.tables import read_rows
+from trinity_ops.reading.tables import read_rows
 
 ROWS = [{"question": 'Half of 1,000; "roughly"?', "answer": "500"}, {"question": "Two\nlines: 1 + 2?", "answer": "3"}]
 CSV = 'question,answer\n"Half of 1,000; ""roughly""?",500\n"Two\nlines: 1 + 2?",3\n'

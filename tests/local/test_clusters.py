@@ -12,7 +12,7 @@ import pytest
 from tests.support.command import OWN_BENCHMARKS, eventually, watched
 from trinity_ops.local import ray_nodes
 from trinity_ops.local.ray_nodes import ray_head, ray_worker
-from trinity_ops.processes import free_ports
+from trinity_ops.processes.children import free_ports
 
 pytestmark = pytest.mark.stack
 

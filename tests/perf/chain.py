@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,12 +19,14 @@ from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file
+from transformers import AutoTokenizer
 
 from tests.support.command import trinity_ops
 from trinity_ops import cpu
 from trinity_ops.config.run import load_run
 from trinity_ops.cpu import settings as cpu_settings
-from trinity_ops.processes import NO_TELEMETRY
+from trinity_ops.processes.children import NO_TELEMETRY
+from trinity_ops.rollouts.formats.own import own_episodes
 from trinity_ops.serving.serve import serving
 from trinity_ops.training.result import TrainingResult
 
@@ -77,7 +80,7 @@ def score_by_hand(model, scratch, times):
 
 
 def report(label, ours, by_hand):
-    by_hand["vllm serve"] -= by_hand["lm-eval"]
+    by_hand = by_hand | {"vllm serve": by_hand["vllm serve"] - by_hand["lm-eval"]}  # the one ran within the other
     totals = [sum(each.values()) for each in (ours, by_hand)]
     print(f"{label}: {totals[0]:.0f} s; by hand {totals[1]:.0f} s: {totals[1] / totals[0]:.1f}x")
     for each in (ours, by_hand):
@@ -120,55 +123,47 @@ def five(scratch):
     print(done.stderr, done.stdout, file=sys.stderr)
     done.check_returncode()
     for number, folder in enumerate(steps):
-        score_by_hand(merge_by_hand(folder, scratch / f"merged{number}", by_hand), scratch, by_hand)
-    report("five checkpoints", ours, by_hand)
+        score_by_hand(merged := merge_by_hand(folder, scratch / f"merged{number}", by_hand), scratch, by_hand)
+        with timed(by_hand, "upload"):
+            shutil.copytree(merged, scratch / f"store{number}")
+    report("five checkpoints, and no base model", ours, by_hand)
+    for _ in steps:
+        score_by_hand(run.base_model, scratch, by_hand)
+    report("five checkpoints, beside the whole chain five times", ours, by_hand)
+
+
+def our_rate(served, scratch):
+    target = [f"--base-url={served.base_url}", f"--model={served.name}", f"--out={scratch}"]
+    command = ["trinity-ops", "evaluate", "countdown", "--profile=cpu", "--eval-samples=2", "--no-speed", *target]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as ours:
+        said = {word: time.perf_counter() for line in ours.stderr for word in ("playing", "solved") if word in line}
+    tokens = sum(each.response_tokens for each in own_episodes(scratch / "model.jsonl", []))
+    return tokens / (said["solved"] - said["playing"])
+
+
+def vllms_rate(served, scratch):
+    """On the prompts of our latest episodes."""
+    tokenizer, opening = AutoTokenizer.from_pretrained(run.base_model), {"role": "assistant", "content": "<answer> "}
+    asked = [[*each.messages[:-1], opening] for each in own_episodes(scratch / "model.jsonl", [])]
+    prompts = tokenizer.apply_chat_template(asked, tokenize=False, continue_final_message=True)
+    (file := scratch / "prompts.jsonl").write_text("".join(json.dumps({"prompt": each}) + "\n" for each in prompts))
+    command = [
+        *("vllm", "bench", "serve", f"--base-url={served.base_url.removesuffix('/v1')}"),
+        *(f"--model={run.base_model}", f"--served-model-name={served.name}"),
+        *("--dataset-name=custom", f"--dataset-path={file}", "--skip-chat-template", "--custom-output-len=8"),
+        *(f"--num-prompts={len(prompts)}", "--max-concurrency=64", "--temperature=0"),
+    ]
+    bench = subprocess.run(command, capture_output=True, text=True, env=os.environ | cpu.environment())
+    return float(re.search(r"Output token throughput \(tok/s\): +([\d.]+)", bench.stdout)[1])
 
 
 def server(scratch):
-    """Both send the same 200 prompts, 64 at once, to a server with no prefix cache."""
-    from transformers import AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(run.base_model)
-    with serving(
-        str(run.base_model), scratch / "vllm.log", profile="cpu", vllm_arguments=["--no-enable-prefix-caching"]
-    ) as served:
-        target = [
-            f"--base-url={served.base_url}",
-            f"--model={served.name}",
-            "--no-speed",
-            "--eval-samples=2",
-            "--profile=cpu",
-        ]
-        command = ["trinity-ops", "evaluate", "countdown", *target, f"--out={scratch}"]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, stdout=subprocess.DEVNULL, text=True) as ours:
-            said = {word: time.perf_counter() for line in ours.stderr for word in ("playing", "solved") if word in line}
-        episodes = [json.loads(line) for line in (scratch / "model.jsonl").read_text().splitlines()]
-        rate = sum(each["response_tokens"] for each in episodes) / (said["solved"] - said["playing"])
-        asked = ([*each["messages"][:-1], {"role": "assistant", "content": "<answer> "}] for each in episodes)
-        prompts = (tokenizer.apply_chat_template(each, tokenize=False, continue_final_message=True) for each in asked)
-        (scratch / "prompts.jsonl").write_text("".join(json.dumps({"prompt": each}) + "\n" for each in prompts))
-        load = [
-            "--dataset-name=custom",
-            f"--dataset-path={scratch}/prompts.jsonl",
-            "--skip-chat-template",
-            "--custom-output-len=8",
-        ]
-        load += [f"--num-prompts={len(episodes)}", "--max-concurrency=64", "--temperature=0"]
-        where = [
-            f"--base-url={served.base_url.removesuffix('/v1')}",
-            f"--model={run.base_model}",
-            f"--served-model-name={served.name}",
-        ]
-        bench = subprocess.run(
-            ["vllm", "bench", "serve", *where, *load],
-            capture_output=True,
-            text=True,
-            env=os.environ | cpu.environment(),
-        )
-    theirs = float(re.search(r"Output token throughput \(tok/s\): +([\d.]+)", bench.stdout)[1])
-    print(
-        f"evaluation: {rate:.1f} output tokens a second; vllm bench serve {theirs:.1f}: {rate / theirs:.0%}", flush=True
-    )
+    """Both send the same 200 prompts, 64 at once, to a server with no prefix cache: three times, in turns."""
+    uncached = ["--no-enable-prefix-caching"]
+    with serving(str(run.base_model), scratch / "vllm.log", profile="cpu", vllm_arguments=uncached) as served:
+        rates = [(our_rate(served, scratch), vllms_rate(served, scratch)) for _ in range(3)]
+    ours, theirs = map(statistics.median, zip(*rates, strict=True))
+    print(f"evaluation: {ours:.1f} output tokens a second; vllm bench serve {theirs:.1f}: {ours / theirs:.0%} {rates}")
 
 
 os.environ |= NO_TELEMETRY

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.perf.timing import after_imports, measure, show
 from tests.support.outside import gsm8k_for_lm_eval
-from trinity_ops.processes import free_ports
+from trinity_ops.processes.children import free_ports
 
 SERVER = """
 import sys

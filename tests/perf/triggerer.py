@@ -1,8 +1,12 @@
-"""The longest that 50 waiting triggers hold the event loop, on a real Ray. Airflow warns from 0.2 s."""
+"""The longest that 50 waiting triggers hold the event loop, on a real Ray. Airflow warns from 0.2 s.
+
+Their 100,000 log lines go to standard output, and the result to standard error.
+"""
 
 import asyncio
 import json
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -23,7 +27,7 @@ async def watch(triggers):
         await asyncio.sleep(0.01)
         stalls.append(time.perf_counter() - started - 0.01)
     assert all("SUCCEEDED" in event.payload["error"] for (event,) in waiting.result())
-    print(f"the longest stall: {max(stalls) * 1000:.0f} ms")
+    print(f"the longest stall: {max(stalls) * 1000:.0f} ms", file=sys.stderr)
 
 
 with tempfile.TemporaryDirectory() as scratch, ray_head(Path(scratch, "ray.log"), logical_gpus=1) as head:

@@ -8,7 +8,7 @@ from tests.support.command import trinity_ops
 from tests.support.nights import finished_run
 from tests.support.proxy import proxy_to
 from trinity_ops import store
-from trinity_ops.jobs import SENDER_VARIABLE, JobLog, own_version
+from trinity_ops.jobs.answers import SENDER_VARIABLE, JobLog, own_version
 
 AS_A_JOB = {SENDER_VARIABLE: json.dumps({"job_id": "job", "version": own_version()})}
 

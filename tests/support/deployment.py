@@ -18,7 +18,7 @@ import psutil
 
 from tests.support.command import ROOT
 from trinity_ops.local.ray_nodes import _ON_LOOPBACK, _private_home
-from trinity_ops.processes import LOOPBACK, free_ports, running
+from trinity_ops.processes.children import LOOPBACK, free_ports, running
 
 TOOLS = ROOT / ".tools"
 UV = shutil.which("uv") or str(TOOLS / "uv/bin/uv")

@@ -152,7 +152,7 @@ def test_any_reply_gets_a_judgement(parts):
 @pytest.mark.lengthy
 def test_a_stuck_verifier_is_really_ended():
     assert judge("math", None, r"\boxed{9^{9^{9^{9}}}}", "7").timed_out
-    workers = [child for child in psutil.Process().children() if "trinity_ops.stoppable" in child.cmdline()]
+    workers = [child for child in psutil.Process().children() if "trinity_ops.processes.stoppable" in child.cmdline()]
     assert all(worker.cpu_percent(interval=0.2) < 20 for worker in workers)
     assert judge("math", None, r"\boxed{2^3}", "8").correct
 

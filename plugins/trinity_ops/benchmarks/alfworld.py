@@ -11,7 +11,7 @@ from pathlib import Path
 
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
-from trinity_ops.processes import running
+from trinity_ops.processes.children import running
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from trinity_ops.checkpoints.merge import merge
 from trinity_ops.config.checkpoint_options import CheckpointOptions
 from trinity_ops.config.run import Model
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 from trinity_ops.history import index
 from trinity_ops.results.download import download
 from trinity_ops.results.manifest import MANIFEST, MODEL
@@ -22,7 +23,7 @@ _PUBLISHED_NAME = re.compile(rf"(\w+/)?{RUN_ID.pattern}|\w+/latest")
 
 
 def gather_weights(wanted: CheckpointOptions, folder: RunFolder, dtype: str, store: str | None) -> dict[str, Model]:
-    name, path = wanted.checkpoint, Path(wanted.checkpoint).expanduser().absolute()
+    name, path = wanted.checkpoint, absolute(wanted.checkpoint)
     stored = _published_run(name, path, store)
     is_model = any(path.glob("*.safetensors")) and not any(path.glob("model_world_size_*"))
     if not stored and path.is_dir() and not is_model:

@@ -10,10 +10,10 @@ from trinity_ops import models
 from trinity_ops.checkpoints.architecture import EMBEDDING, HEAD
 from trinity_ops.checkpoints.rank_files import held_whole
 from trinity_ops.checkpoints.shards import Adapter, Weight
-from trinity_ops.element_types import ELEMENT_TYPES
 from trinity_ops.errors import OpsError
-from trinity_ops.pickles import Region
-from trinity_ops.torch_archive import Storage, Tensor
+from trinity_ops.reading.element_types import ELEMENT_TYPES
+from trinity_ops.reading.pickles import Region
+from trinity_ops.reading.torch_archive import Storage, Tensor
 
 _FACTOR = re.compile(r"(?P<module>.+)\.lora_(?P<embedding>embedding_)?(?P<factor>[AB])(\.default)?(\.weight)?")
 _WRAPPERS = re.compile(r"^base_model\.model\.|base_layer\.|modules_to_save\.default\.")

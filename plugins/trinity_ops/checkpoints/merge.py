@@ -17,10 +17,10 @@ from trinity_ops.checkpoints.folders import find_checkpoint, step_of
 from trinity_ops.checkpoints.lora import fold_adapters
 from trinity_ops.checkpoints.safetensors_writer import SafetensorsWriter
 from trinity_ops.checkpoints.shards import Shards, Weight, open_shards
-from trinity_ops.element_types import ELEMENT_TYPES
 from trinity_ops.errors import OpsError
 from trinity_ops.files import folder_in_making
-from trinity_ops.torch_archive import Tensor, TensorReader
+from trinity_ops.reading.element_types import ELEMENT_TYPES
+from trinity_ops.reading.torch_archive import Tensor, TensorReader
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from trinity_ops.errors import OpsError
-from trinity_ops.pickles import Inert, Region, inert
-from trinity_ops.torch_archive import Tensor, load_archive
+from trinity_ops.reading.pickles import Inert, Region, inert
+from trinity_ops.reading.torch_archive import Tensor, load_archive
 
 RANK_FILE = re.compile(r"model_world_size_(\d+)_rank_(\d+)\.pt")
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from trinity_ops.checkpoints import values
 from trinity_ops.checkpoints.shards import Weight
-from trinity_ops.element_types import ElementType
 from trinity_ops.models import INDEX_FILE
+from trinity_ops.reading.element_types import ElementType
 
 MAX_FILE_BYTES = 5 * 10**9
 

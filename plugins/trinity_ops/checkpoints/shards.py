@@ -9,9 +9,9 @@ from typing import Any
 
 from trinity_ops.checkpoints.folders import rank_files
 from trinity_ops.checkpoints.rank_files import MeshShard, Piece, PlacedShards, load_rank
-from trinity_ops.element_types import ElementType
 from trinity_ops.errors import OpsError
-from trinity_ops.torch_archive import Tensor
+from trinity_ops.reading.element_types import ElementType
+from trinity_ops.reading.torch_archive import Tensor
 
 
 @dataclass(frozen=True)

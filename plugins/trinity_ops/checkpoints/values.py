@@ -8,9 +8,9 @@ from itertools import groupby
 import numpy as np
 
 from trinity_ops.checkpoints.shards import Adapter, Weight
-from trinity_ops.element_types import ELEMENT_TYPES, ElementType
 from trinity_ops.errors import OpsError
-from trinity_ops.torch_archive import TensorReader
+from trinity_ops.reading.element_types import ELEMENT_TYPES, ElementType
+from trinity_ops.reading.torch_archive import TensorReader
 
 BLOCK_ELEMENTS = 2**17  # small enough to stay in the CPU's cache from checksum to cast
 
@@ -43,11 +43,12 @@ def _factors(name: str, adapter: Adapter) -> tuple[np.ndarray, np.ndarray]:
 
 def _stored_blocks(name: str, weight: Weight, dtype: ElementType) -> Iterator[np.ndarray]:
     row_shape = weight.shape[1:]
-    rows_at_once = max(1, BLOCK_ELEMENTS // max(1, math.prod(row_shape)))
     # Pieces that start on the same row lie side by side, and are read in step.
     for _, side_by_side in groupby(weight.pieces, key=lambda piece: piece.start[:1]):
         band = list(side_by_side)
         rows = math.prod(band[0].tensor.shape[:1])
+        # Sized by what one piece gives, up to a point: on smaller reads the time goes to Python.
+        rows_at_once = max(1, BLOCK_ELEMENTS * min(len(band), 8) // max(1, math.prod(row_shape)))
         with ExitStack() as stack:
             readers = [stack.enter_context(TensorReader(piece.tensor)) for piece in band]
             for done in range(0, rows, rows_at_once):

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.cli.places import absolute, json_flag
+from trinity_ops.cli.places import json_flag
 from trinity_ops.errors import OpsError
-from trinity_ops.files import write_atomically
+from trinity_ops.files import absolute, write_atomically
 from trinity_ops.run_folder import RunFolder
 
 

@@ -7,8 +7,9 @@ from contextlib import redirect_stdout
 import click
 
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.cli.places import absolute, site_flag
+from trinity_ops.cli.places import site_flag
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 
 
 @click.command()

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
-from trinity_ops.cli.places import DEFAULT_HOME, absolute, absolute_store, site_flag, store_flag
+from trinity_ops.cli.places import DEFAULT_HOME, absolute_store, site_flag, store_flag
 from trinity_ops.config.checkpoint_options import plan_checkpoint
 from trinity_ops.config.options import Options
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 from trinity_ops.run_folder import CHECKPOINT_RUNS
 
 home_flag = click.option(

@@ -10,13 +10,14 @@ from pydantic import TypeAdapter
 from trinity_ops import models
 from trinity_ops.cli.flags import option_flags, options_from, site_from
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.cli.places import absolute, site_flag
+from trinity_ops.cli.places import site_flag
 from trinity_ops.config.outside import OutsideBenchmark
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import CheckpointRun, load_run
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
+from trinity_ops.jobs.turns import Turn
 from trinity_ops.run_folder import RunFolder
-from trinity_ops.turns import Turn
 
 
 @click.command()

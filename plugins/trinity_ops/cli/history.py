@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from trinity_ops.cli.places import DEFAULT_HOME, absolute, existing_store, json_flag, site_flag, store_flag
+from trinity_ops.cli.places import DEFAULT_HOME, existing_store, json_flag, site_flag, store_flag
 from trinity_ops.errors import OpsError, printable, unknown_name
+from trinity_ops.files import absolute
 from trinity_ops.history import baseline as baselines
 from trinity_ops.history import index
 from trinity_ops.history.night import Night

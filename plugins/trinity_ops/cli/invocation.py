@@ -12,12 +12,12 @@ from typing import Any
 
 import click
 
-from trinity_ops import jobs
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
-from trinity_ops.processes import NO_TELEMETRY
+from trinity_ops.jobs import answers
+from trinity_ops.jobs.turns import Turn
+from trinity_ops.processes.children import NO_TELEMETRY
 from trinity_ops.run_folder import RunFolder
-from trinity_ops.turns import Turn
 
 log = logging.getLogger("trinity_ops")
 
@@ -32,11 +32,11 @@ class Invocation:
     def meet_sender(self) -> None:
         """Before any flag is read, as another version may send flags that this one does not know."""
         logging.raiseExceptions = False  # on a full disk, the error itself says enough
-        if not (sent := os.environ.pop(jobs.SENDER_VARIABLE, None)):
+        if not (sent := os.environ.pop(answers.SENDER_VARIABLE, None)):
             return
         sender = json.loads(sent)
         self.job_id, self.origin = sender["job_id"], sender.get("origin")
-        if sender["version"] != (ours := jobs.own_version()):
+        if sender["version"] != (ours := answers.own_version()):
             raise OpsError(
                 f"Airflow has trinity-ops {sender['version']}, and the Ray node {os.uname().nodename} has {ours} "
                 f"(in {sys.prefix}). Install the same version on both sides."
@@ -70,14 +70,14 @@ class Invocation:
         if self.folder:
             write_atomically(self.folder.timings / self.stage, f"{time.monotonic() - self._started:.1f}")
         if self.job_id:
-            click.echo(jobs.answer_line(self.job_id, "result", result))
+            click.echo(answers.answer_line(self.job_id, "result", result))
         else:
             click.echo(text or json.dumps(result, indent=2))
 
     def fail(self, message: str, transient: bool) -> None:
         log.error("Error: %s", message)
         if self.job_id:
-            click.echo(jobs.answer_line(self.job_id, "transient" if transient else "error", message))
+            click.echo(answers.answer_line(self.job_id, "transient" if transient else "error", message))
 
 
 invocation = Invocation()

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.cli.places import absolute
+from trinity_ops.files import absolute
 
 
 @click.command()

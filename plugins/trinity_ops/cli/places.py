@@ -1,11 +1,11 @@
 """Flags that name a file, a folder or the store. They import nothing slow."""
 
 import os
-from pathlib import Path
 
 import click
 
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 from trinity_ops.shipped import SITE_VARIABLE
 from trinity_ops.store import Store, open_store
 
@@ -14,10 +14,6 @@ DEFAULT_HOME = ".trinity-ops"
 site_flag = click.option("--site", "site_file", metavar="FILE", help=f"The site file. Default: ${SITE_VARIABLE}.")
 store_flag = click.option("--store", metavar="URL", help="A folder or s3://bucket/prefix. Default: the site file's.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
-
-
-def absolute(text: str) -> Path:
-    return Path(text).expanduser().absolute()
 
 
 def absolute_if_local(name: str) -> str:

@@ -12,13 +12,14 @@ import click
 
 from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
 from trinity_ops.cli.invocation import invocation
-from trinity_ops.cli.places import absolute, absolute_store, site_flag, store_flag
+from trinity_ops.cli.places import absolute_store, site_flag, store_flag
 from trinity_ops.config import trinity_config
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointPlan, plan_checkpoint
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import Run, load_run
 from trinity_ops.config.site import Retention, Site
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 from trinity_ops.run_folder import RunFolder, make_run_id
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from trinity_ops.config.benchmark import RowNumber
-from trinity_ops.config.documents import Document, parse
+from trinity_ops.config.documents import Form, parse
 from trinity_ops.config.options import ALIASES, Options, Profile
 from trinity_ops.config.outside import OutsideBenchmark
 from trinity_ops.config.plan import Plan
@@ -17,7 +17,7 @@ from trinity_ops.errors import OpsError
 SHARED_OPTIONS = ("profile", "eval_taskset_path", "eval_limit", "eval_samples", "vllm_tp_size", "overrides")
 
 
-class CheckpointOptions(Document):
+class CheckpointOptions(Form):
     checkpoint: str = Field(
         description="A run folder, a step's folder, a Hugging Face folder, a hub name, or a published run."
     )
@@ -26,10 +26,6 @@ class CheckpointOptions(Document):
         default_factory=list, description="Of a run folder: `all`, or steps such as `100,200`. Default: the latest."
     )
     base_model: str | None = Field(None, description="Supplies a tokenizer, or the weights under LoRA adapters.")
-
-    @classmethod
-    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return cls._without_empty_fields(given)
 
     @field_validator("benchmarks", "steps", mode="before")
     @classmethod

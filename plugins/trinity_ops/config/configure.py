@@ -13,9 +13,9 @@ from trinity_ops.config.tasksets import Tasksets, read_tasks
 from trinity_ops.cpu import support
 from trinity_ops.errors import OpsError
 from trinity_ops.files import write_atomically
+from trinity_ops.reading.tables import Row
 from trinity_ops.run_folder import RunFolder
 from trinity_ops.store import open_store
-from trinity_ops.tables import Row
 
 log = logging.getLogger(__name__)
 

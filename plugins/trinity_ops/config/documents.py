@@ -1,9 +1,9 @@
 """Reading what users write, YAML files and options, into typed models, with errors that name the mistake."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -33,12 +33,24 @@ class Document(BaseModel):
     def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
         return given
 
+
+class Form(Document):
+    """Options that Airflow's trigger form asks for."""
+
+    aliases: ClassVar[Mapping[str, str]] = {}
+
     @classmethod
-    def _without_empty_fields(cls, given: dict[str, Any], aliases: Iterable[str] = ()) -> dict[str, Any]:
-        """The trigger form sends those too. An unknown key stays, to be refused."""
-        known = {*cls.model_fields, *aliases}
-        typed = {key: value.strip() if isinstance(value, str) else value for key, value in given.items()}
-        return {key: value for key, value in typed.items() if value not in (None, "") or key not in known}
+    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """The form sends its empty fields too. An unknown key stays, to be refused."""
+        filled: dict[str, Any] = {}
+        for key, typed in given.items():
+            name, value = cls.aliases.get(key, key), typed.strip() if isinstance(typed, str) else typed
+            if value in (None, "") and name in cls.model_fields:
+                continue
+            if name in filled and filled[name] != value:
+                raise ValueError(f"{name} is given twice, under two names and with different values")
+            filled[name] = value
+        return filled
 
 
 _D = TypeVar("_D", bound=Document)

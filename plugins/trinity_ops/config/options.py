@@ -1,12 +1,12 @@
 """A run's options: the one source of the flags, the `--conf` keys, the trigger form and the reference table."""
 
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from trinity_ops.config import dotted
-from trinity_ops.config.documents import Document
+from trinity_ops.config.documents import Form
 
 Profile = Literal["gpu", "cpu"]
 Count = Annotated[int, Field(ge=1)]
@@ -35,8 +35,10 @@ TRINITY_KEYS = {
 }
 
 
-class Options(Document):
+class Options(Form):
     """None means not given: the site file decides, and then the benchmark file."""
+
+    aliases: ClassVar = ALIASES
 
     profile: Profile | None = Field(
         None, description="`gpu` has the published settings; `cpu` is a small run. Default: the site file's, or `gpu`."
@@ -75,16 +77,6 @@ class Options(Document):
     eval_samples: Count | None = Field(None, description="Episodes to play for each held-out task.")
     overrides: dict[str, Any] | None = Field(None, description="Any other Trinity settings, by dotted key.")
 
-    @classmethod
-    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
-        renamed: dict[str, Any] = {}
-        for key, value in cls._without_empty_fields(given, ALIASES).items():
-            name = ALIASES.get(key, key)
-            if name in renamed and renamed[name] != value:
-                raise ValueError(f"{name} is given twice, under two names and with different values")
-            renamed[name] = value
-        return renamed
-
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in self if value is not None}
 
@@ -94,19 +86,15 @@ class Options(Document):
         return self.model_copy(update=weaker.given() | self.given() | {"overrides": overrides or None})
 
 
-class RolloutOptions(Document):
+class RolloutOptions(Form):
     """Of the `analyze_rollouts` DAG."""
 
     path: str = Field(description="A dump or a folder of them on the cluster, or an `s3://` URL.")
     threshold: float | None = Field(None, description="Count an episode as solved when its reward is above this.")
 
-    @classmethod
-    def _normalise(cls, given: dict[str, Any]) -> dict[str, Any]:
-        return cls._without_empty_fields(given)
-
 
 @cache
-def option_schemas(model: type[Document] = Options) -> dict[str, dict[str, Any]]:
+def option_schemas(model: type[Form] = Options) -> dict[str, dict[str, Any]]:
     """Each option's JSON schema when it is given, with its description."""
     properties = model.model_json_schema()["properties"]
     return {

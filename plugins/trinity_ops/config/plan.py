@@ -59,6 +59,11 @@ class Plan(BaseModel):
         return self.trinity.get(f"{TASKSET}.format.response_key")
 
     @property
+    def cluster(self) -> tuple[int, int]:
+        """The nodes, and the GPUs on each."""
+        return self.count("cluster.node_num"), self.count("cluster.gpu_per_node")
+
+    @property
     def episodes_a_batch(self) -> int:
         return self.count("buffer.batch_size", 1) * self.count("algorithm.repeat_times", 1)
 
@@ -181,8 +186,7 @@ def _check_runs_on_cpu(trinity: dict[str, Any]) -> None:
 
 def _split_gpus(plan: Plan, ratio: float) -> dict[str, Any]:
     shape = gpu_split.Shape(
-        nodes=plan.count("cluster.node_num"),
-        gpus_per_node=plan.count("cluster.gpu_per_node"),
+        *plan.cluster,
         gpus_per_engine=plan.count(f"{ENGINE}.tensor_parallel_size", 1),
         batch=plan.train_batch_size,
     )

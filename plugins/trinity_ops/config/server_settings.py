@@ -21,10 +21,8 @@ def vllm_arguments(plans: Sequence[Plan]) -> list[str]:
 def context_needed(benchmark: Plan | OutsideBenchmark) -> int:
     if isinstance(benchmark, OutsideBenchmark):
         return benchmark.max_model_len
-    parts = benchmark.count("model.max_prompt_tokens", UNSTATED_PROMPT_TOKENS) + benchmark.count(
-        "model.max_response_tokens"
-    )
-    return benchmark.count("model.max_model_len", parts)
+    prompt = benchmark.count("model.max_prompt_tokens", UNSTATED_PROMPT_TOKENS)
+    return benchmark.count("model.max_model_len", prompt + benchmark.count("model.max_response_tokens"))
 
 
 def merge_dtype(served_as: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from trinity_ops.config.benchmark import TaskSource
 from trinity_ops.errors import OpsError
 from trinity_ops.models import HUB_NAME
-from trinity_ops.tables import SUFFIXES, Columns, Row, read_rows
+from trinity_ops.reading.tables import SUFFIXES, Columns, Row, read_rows
 
 PlacedRows = Iterable[tuple[str, Row]]
 

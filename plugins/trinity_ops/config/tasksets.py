@@ -12,8 +12,8 @@ from trinity_ops.config import sources
 from trinity_ops.config.benchmark import TaskSource
 from trinity_ops.config.plan import Plan
 from trinity_ops.errors import OpsError
-from trinity_ops.files import file_digest
-from trinity_ops.tables import Row, as_text, is_blank, pick
+from trinity_ops.files import absolute, file_digest
+from trinity_ops.reading.tables import Row, as_text, is_blank, pick
 from trinity_ops.verifiers.judge import check_reference
 
 
@@ -67,7 +67,7 @@ class Tasksets:
         return row | {column: file_digest(Path(row[column])) for column in self._tasks.files}
 
     def _load(self, source: TaskSource) -> Iterator[Row]:
-        origin = Path(source.path or ".").expanduser().absolute()
+        origin = absolute(source.path or ".")
         folder = origin if origin.is_dir() else origin.parent
         for place, row in sources.source_rows(source, self._columns, self._cache):
             try:

@@ -13,8 +13,8 @@ from trinity_ops.doctor.finding import Finding, examine
 from trinity_ops.errors import OpsError
 from trinity_ops.hooks.ray import RayHook
 from trinity_ops.hooks.store import airflow_store
-from trinity_ops.jobs import own_version
-from trinity_ops.ray_jobs import RayJobs, job_command
+from trinity_ops.jobs.answers import own_version
+from trinity_ops.jobs.client import RayJobs, job_command
 
 JOB_SECONDS = 300
 
@@ -64,16 +64,8 @@ def _check_site(site: Site) -> str:
 
 def _ask_cluster(hook: RayHook, site: Site, word: str, has_plans: bool) -> Iterator[Finding]:
     plans = [site.plan(name, Options()) for name in site.benchmark_names()] if has_plans else []
-    shapes = sorted({f"{plan.count('cluster.node_num')}x{plan.count('cluster.gpu_per_node')}" for plan in plans})
-    words = [
-        "doctor",
-        "--on-cluster",
-        str(site.run_root),
-        str(site.store),
-        word,
-        site.profile or "gpu",
-        ",".join(shapes),
-    ]
+    shapes = ",".join(sorted({"{}x{}".format(*plan.cluster) for plan in plans}))
+    words = ["doctor", "--on-cluster", str(site.run_root), str(site.store), word, site.profile or "gpu", shapes]
     job_id = f"doctor-{secrets.token_hex(6)}"
 
     async def run(jobs: RayJobs) -> Any:

@@ -10,7 +10,7 @@ import msgspec
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.exam import Key, key_of
-from trinity_ops.files import partial_path, set_aside, write_atomically
+from trinity_ops.files import file_in_making, set_aside, write_atomically
 from trinity_ops.rollouts.formats.own import own_episodes
 
 log = logging.getLogger(__name__)
@@ -46,12 +46,11 @@ class EpisodeLog:
     def forget_errors(self) -> None:
         """So that they are played again. This also drops a last line that a crash cut off."""
         self.errors, self.finished = [], {}
-        with (kept := partial_path(self.path)).open("wb") as file:
+        with file_in_making(self.path) as kept, kept.open("wb") as file:
             for episode in own_episodes(self.path, []) if self.path.exists() else ():
                 if not episode.error:
                     file.write(episode.line())
                     self._count(episode)
-        kept.replace(self.path)
 
     def discard(self) -> None:
         self.finished = {}

@@ -13,12 +13,14 @@ from trinity_ops.evaluation.exam import Exam, Target
 from trinity_ops.evaluation.scores import SCORES_FILE, ModelScores, Scores
 from trinity_ops.files import json_digest, set_aside, write_atomically
 from trinity_ops.serving import restarts
-from trinity_ops.serving.speed import Load, measure_speed
+from trinity_ops.serving.speed import Load, ServingSpeed, measure_speed
 from trinity_ops.serving.swap import WeightSwapper, WrongWeights
 
 log = logging.getLogger(__name__)
 
 AS_SERVED = "model"  # the label when no weights are swapped in
+
+_Logs = dict[str, dict[str, EpisodeLog]]  # by the weights' label, then by exam
 
 
 def evaluate(
@@ -27,14 +29,44 @@ def evaluate(
     """Score each of `weights` in turn or, if there are none, whatever the endpoint serves. `load` times the server."""
     swapper = WeightSwapper(weights) if weights else None
     digests: Mapping[str, str | None] = swapper.digests if swapper else {AS_SERVED: None}
-    logs: dict[str, dict[str, EpisodeLog]] = {label: {} for label in digests}
+    logs: _Logs = {label: {} for label in digests}
     for exam in exams:
         set_aside([exam.out / SCORES_FILE], exam.out / "earlier_tries")
         for label, digest in digests.items():
             identity = json_digest([exam.settings, digest or [target.base_url, target.model]])
             logs[label][exam.name] = EpisodeLog(exam.out / f"{label}.jsonl", exam.episodes, identity)
-    every_log = [each for own in logs.values() for each in own.values()]
 
+    speed = _play_through_restarts(exams, logs, target, swapper, digests, load)
+    results = {}
+    for exam in exams:
+        own = {label: logs[label][exam.name] for label in digests}
+        played = [list(each.finished.values()) for each in own.values()]
+        results[exam.name] = scores = Scores(
+            success_rule=exam.success_rule,
+            sampling=exam.sampling,
+            models={label: _model_scores(each, digests[label]) for label, each in own.items()},
+            change=statistics.change(played[0], played[-1]) if len(played) > 1 else None,
+            serving=speed,
+            resumed=any(each.resumed for each in own.values()),
+        )
+        write_atomically(exam.out / SCORES_FILE, scores.model_dump_json(indent=2))
+    for each in _every(logs):
+        each.close()
+    return results
+
+
+def _every(logs: _Logs) -> list[EpisodeLog]:
+    return [each for own in logs.values() for each in own.values()]
+
+
+def _play_through_restarts(
+    exams: Sequence[Exam],
+    logs: _Logs,
+    target: Target,
+    swapper: WeightSwapper | None,
+    digests: Mapping[str, str | None],
+    load: Load | None,
+) -> ServingSpeed | None:
     target = replace(target, model=restarts.current_name(target.base_url, target.model))
     while True:
         failure, speed = None, None
@@ -46,32 +78,15 @@ def evaluate(
             speed = measure_speed(target.base_url, target.model, load) if load else None
         except OpsError as error:
             failure = error
-        troubled = failure or any(each.errors for each in every_log)
+        troubled = failure or any(each.errors for each in _every(logs))
         if not troubled or (name := restarts.current_name(target.base_url, target.model)) == target.model:
-            break
+            if failure:
+                raise failure
+            return speed
         log.warning("The server died and came back. Resuming")
         target = replace(target, model=name)
-        for each in every_log:
+        for each in _every(logs):
             each.forget_errors()
-    if failure:
-        raise failure
-
-    results = {}
-    for exam in exams:
-        own = {label: logs[label][exam.name] for label in digests}
-        first, *_, last = [list(each.finished.values()) for each in own.values()] * 2
-        results[exam.name] = scores = Scores(
-            success_rule=exam.success_rule,
-            sampling=exam.sampling,
-            models={label: _model_scores(each, digests[label]) for label, each in own.items()},
-            change=statistics.change(first, last) if len(own) > 1 else None,
-            serving=speed,
-            resumed=any(each.resumed for each in own.values()),
-        )
-        write_atomically(exam.out / SCORES_FILE, scores.model_dump_json(indent=2))
-    for each in every_log:
-        each.close()
-    return results
 
 
 def _play(

@@ -11,22 +11,22 @@ from trinity_ops.config.tasksets import Tasksets, read_tasks
 from trinity_ops.evaluation import guarded_reward
 from trinity_ops.evaluation.exam import Exam
 from trinity_ops.evaluation.outside_exam import OutsideExam
+from trinity_ops.reading.tables import Row
 from trinity_ops.run_folder import RunFolder
-from trinity_ops.tables import Row
 
 
 def exams_of_run(run: Run | CheckpointRun, out: Path) -> list[Exam]:
     if isinstance(run, Run):
         return [_workflow_exam(run.plan, _stored(run.folder, run.held_out_tasks), run.base_model, out)]
     model = next(iter(run.models.values())).folder
-    return [
-        OutsideExam(each, out / each.name)
-        if isinstance(each, OutsideBenchmark)
-        else _workflow_exam(
-            each, _stored(run.folder, run.held_out_tasks[each.benchmark], each.benchmark), model, out / each.benchmark
-        )
-        for each in run.plan.benchmarks
-    ]
+
+    def exam(plan: Plan | OutsideBenchmark) -> Exam:
+        if isinstance(plan, OutsideBenchmark):
+            return OutsideExam(plan, out / plan.name)
+        tasks = _stored(run.folder, run.held_out_tasks[plan.benchmark], plan.benchmark)
+        return _workflow_exam(plan, tasks, model, out / plan.benchmark)
+
+    return [exam(each) for each in run.plan.benchmarks]
 
 
 def exam_of_benchmark(plan: Plan | OutsideBenchmark, out: Path) -> Exam:

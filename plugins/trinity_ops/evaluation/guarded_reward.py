@@ -5,8 +5,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from trinity_ops import stoppable
 from trinity_ops.errors import OpsError
+from trinity_ops.processes import stoppable
 
 
 class GuardedReward:

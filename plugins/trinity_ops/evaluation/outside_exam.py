@@ -14,7 +14,7 @@ from trinity_ops.evaluation.exam import Key, Target, key_of
 from trinity_ops.evaluation.outside_results import read_results
 from trinity_ops.evaluation.settings import Sampling
 from trinity_ops.files import set_aside
-from trinity_ops.processes import running
+from trinity_ops.processes.children import running
 from trinity_ops.rollouts.formats import agentflow
 
 _PLACEHOLDER = re.compile(r"\{(base_url|model|out|items|index)\}")

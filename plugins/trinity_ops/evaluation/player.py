@@ -17,7 +17,7 @@ from trinity_ops.evaluation.endpoint import Endpoint
 from trinity_ops.evaluation.guarded_reward import GuardedReward
 from trinity_ops.evaluation.served_model import ServedModel
 from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.tables import Row
+from trinity_ops.reading.tables import Row
 from trinity_ops.verifiers.judge import judge
 
 

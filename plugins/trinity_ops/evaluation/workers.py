@@ -13,7 +13,7 @@ from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.evaluation.player import Player
 from trinity_ops.evaluation.settings import Sampling
-from trinity_ops.tables import Row
+from trinity_ops.reading.tables import Row
 
 PlayAll = Callable[[list[tuple[Episode, Row]]], Iterator[Episode]]
 

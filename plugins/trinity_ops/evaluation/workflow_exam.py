@@ -8,7 +8,7 @@ from trinity_ops.episode import Episode
 from trinity_ops.evaluation.exam import Key, Target
 from trinity_ops.evaluation.settings import Sampling
 from trinity_ops.evaluation.workers import workers
-from trinity_ops.tables import Row
+from trinity_ops.reading.tables import Row
 
 
 class WorkflowExam:

@@ -10,7 +10,7 @@ from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from trinity_ops.errors import OpsError
-from trinity_ops.ray_jobs import RayJobs, dashboard_url, http_client
+from trinity_ops.jobs.client import RayJobs, dashboard_url, http_client
 
 _T = TypeVar("_T")
 

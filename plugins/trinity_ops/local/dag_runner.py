@@ -9,7 +9,7 @@ from typing import Any
 
 from airflow.utils.db import initdb
 
-from trinity_ops.jobs import AnswerKind, answer_line
+from trinity_ops.jobs.answers import AnswerKind, answer_line
 from trinity_ops.operators.base import CAUSE
 from trinity_ops.operators.verdict import TEXT
 from trinity_ops.pipeline import benchmark_dag, checkpoint_dag

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import httpx
 
-from trinity_ops.processes import LOOPBACK, Child, free_ports, running
-from trinity_ops.turns import CLUSTER_VARIABLE
+from trinity_ops.jobs.turns import CLUSTER_VARIABLE
+from trinity_ops.processes.children import LOOPBACK, Child, free_ports, running
 
 # Logical CPUs only admit actors: verl reserves three for each trainer rank, and most actors sit idle.
 LOGICAL_CPUS = 16
@@ -44,11 +44,8 @@ class RayHead:
             )
         except httpx.TransportError:
             return 0
-        return (
-            sum(node["state"] == "ALIVE" for node in reply.json()["data"]["result"]["result"])
-            if reply.is_success
-            else 0
-        )
+        nodes = reply.json()["data"]["result"]["result"] if reply.is_success else []
+        return sum(node["state"] == "ALIVE" for node in nodes)
 
 
 def count_gpus() -> int:

@@ -14,12 +14,12 @@ from typing import Any
 
 from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
-from trinity_ops.jobs import read_answer
+from trinity_ops.jobs.answers import read_answer
+from trinity_ops.jobs.client import RayJobs, http_client
 from trinity_ops.local.dlc import Pod
 from trinity_ops.local.ray_nodes import RayHead, ray_head
 from trinity_ops.local.workspace import Needs, airflow_environment, prepare_embedded_ray
-from trinity_ops.processes import Child, running
-from trinity_ops.ray_jobs import RayJobs, http_client
+from trinity_ops.processes.children import Child, running
 from trinity_ops.run_folder import make_run_id
 
 log = logging.getLogger(__name__)

@@ -19,7 +19,7 @@ from trinity_ops.config.site import Site
 from trinity_ops.errors import OpsError
 from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.local.workspace import Needs, airflow_environment, prepare_embedded_ray
-from trinity_ops.processes import LOOPBACK, Child, check_port_is_free, free_ports, running
+from trinity_ops.processes.children import LOOPBACK, Child, check_port_is_free, free_ports, running
 from trinity_ops.run_folder import CHECKPOINT_RUNS, ROLLOUT_RUNS
 
 log = logging.getLogger(__name__)

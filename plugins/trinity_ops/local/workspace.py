@@ -14,9 +14,9 @@ from trinity_ops.config.options import Options
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site, SiteBenchmark
 from trinity_ops.errors import OpsError
-from trinity_ops.files import write_atomically
+from trinity_ops.files import absolute, write_atomically
 from trinity_ops.local.ray_nodes import count_gpus
-from trinity_ops.processes import LOOPBACK
+from trinity_ops.processes.children import LOOPBACK
 
 
 def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, options: Options | None = None) -> Site:
@@ -29,7 +29,7 @@ def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, op
     return Site(
         **options.over(site.defaults_under(options.profile)).given(),  # for benchmark files that are added later
         benchmarks_dir=site.benchmarks_dir,
-        run_root=str(Path(site.run_root or home / "runs").expanduser().absolute()),
+        run_root=str(absolute(site.run_root or home / "runs")),
         store=store or site.store or str(home / "store"),
         benchmarks=benchmarks,
         retention=site.retention,
@@ -48,7 +48,7 @@ class Needs(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "Needs":
-        return cls(plan.profile, plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node"))
+        return cls(plan.profile, *plan.cluster)
 
 
 def prepare_embedded_ray(runs: Sequence[Needs], nodes: int) -> int | None:

@@ -13,11 +13,11 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
+from trinity_ops.jobs.client import job_command
+from trinity_ops.jobs.turns import WAIT_SECONDS
 from trinity_ops.operators.links import RayJobLink
-from trinity_ops.ray_jobs import job_command
 from trinity_ops.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
-from trinity_ops.turns import WAIT_SECONDS
 
 CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
 HOUR = 3600

@@ -13,8 +13,8 @@ from croniter import croniter
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.errors import OpsError, printable
 from trinity_ops.hooks.store import airflow_store
+from trinity_ops.jobs.turns import WAITING
 from trinity_ops.triggers.ray_job import PROGRESS
-from trinity_ops.turns import WAITING
 
 if TYPE_CHECKING:
     from trinity_ops.history.night import Night

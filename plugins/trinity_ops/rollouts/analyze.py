@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
+from trinity_ops.files import absolute
 from trinity_ops.rollouts.analysis import Analysis
 from trinity_ops.rollouts.dumps import find_dumps, may_be_part_of_dump, open_dump
 from trinity_ops.rollouts.episode_table import episode_table
@@ -56,7 +57,7 @@ def _listed(
 def _on_this_machine(location: str) -> Iterator[Path]:
     """Pickles and SQLite files must be read out of order, so a bucket's dumps are copied to a temporary folder."""
     if "://" not in location:
-        yield Path(location).expanduser().absolute()
+        yield absolute(location)
         return
     url = location.rstrip("/")
     if agentflow.OUTPUT.fullmatch(name := url.rpartition("/")[2]) or name == agentflow.VERDICTS:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
-from trinity_ops.files import partial_path
+from trinity_ops.files import file_in_making
 
 COLUMNS = {
     **{"dump": "string", "taskset": "string", "task": "string", "sample": "int64", "step": "int64"},
@@ -26,14 +26,8 @@ def episode_table(path: Path) -> Iterator[Callable[[str, Episode], None]]:
     """Yields a function that takes a dump's name and an episode. The file appears when the block ends well."""
     if (writer := {".csv": _csv, ".parquet": _parquet}.get(path.suffix.lower())) is None:
         raise OpsError(f"The episode table {path.name} must end in .csv or .parquet.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = partial_path(path)
-    try:
-        with writer(partial) as write:
-            yield lambda dump, episode: write(_cells(dump, episode))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with file_in_making(path) as made, writer(made) as write:
+        yield lambda dump, episode: write(_cells(dump, episode))
 
 
 def _cells(dump: str, episode: Episode) -> Cells:

@@ -3,7 +3,7 @@
 import os
 from urllib.parse import urlsplit
 
-from trinity_ops.processes import LOOPBACK
+from trinity_ops.processes.children import LOOPBACK
 
 
 def api_key() -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 from trinity_ops import cpu, models
 from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.cpu import support
-from trinity_ops.processes import LOOPBACK, check_port_is_free, free_ports, running
+from trinity_ops.processes.children import LOOPBACK, check_port_is_free, free_ports, running
 from trinity_ops.serving import restarts
 
 log = logging.getLogger(__name__)

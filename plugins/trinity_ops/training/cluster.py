@@ -12,7 +12,7 @@ import ray
 
 from trinity_ops.config.plan import Plan
 from trinity_ops.errors import OpsError, Transient
-from trinity_ops.turns import WAITING
+from trinity_ops.jobs.turns import WAITING
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan) -> "Shape":
-        return cls(plan.count("cluster.node_num"), plan.count("cluster.gpu_per_node"))
+        return cls(*plan.cluster)
 
     def check(self, nodes: list[dict[str, Any]]) -> None:
         """Started with too few, Trinity's engines wait forever and its trainer raises."""

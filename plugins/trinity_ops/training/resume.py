@@ -13,7 +13,7 @@ from trinity_ops.checkpoints.folders import is_whole, rank_files
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run import Run
 from trinity_ops.errors import OpsError
-from trinity_ops.files import partial_path, set_aside, write_atomically
+from trinity_ops.files import file_in_making, set_aside, write_atomically
 from trinity_ops.rollouts.formats.json_lines import Row, json_rows
 from trinity_ops.training.metrics import StepMetrics, read_metrics
 
@@ -72,10 +72,10 @@ def rewind(run: Run, job: Path) -> int:
     write_atomically(job / "explorer_meta.json", json.dumps(place))
     write_atomically(job / "trainer_meta.json", json.dumps({"latest_iteration": step}))
     if (dump := folder.training_episodes).exists():
-        with (shorter := partial_path(dump)).open("w", encoding="utf-8") as file:
+        with file_in_making(dump) as shorter, shorter.open("w", encoding="utf-8") as file:
             file.writelines(json.dumps(row) + "\n" for row in json_rows(dump, [], Row) if row["eid"]["batch"] <= batch)
-        dump.rename((earlier or folder.earlier_tries) / dump.name)
-        shorter.rename(dump)
+            file.flush()  # a full disk must show before the old one has moved
+            dump.rename((earlier or folder.earlier_tries) / dump.name)
     log.warning("Resuming from the checkpoint of step %d. What came after it is kept in %s", step, earlier)
     return step
 

@@ -12,7 +12,8 @@ from trinity_ops.config.run import Run
 from trinity_ops.config.trinity_config import PROJECT
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.files import write_atomically
-from trinity_ops.processes import NO_TELEMETRY, Child, running
+from trinity_ops.jobs.turns import Turn
+from trinity_ops.processes.children import NO_TELEMETRY, Child, running
 from trinity_ops.rollouts.formats.trinity import count_episodes
 from trinity_ops.training import cluster, evidence
 from trinity_ops.training.metrics import tokens_per_second
@@ -20,7 +21,6 @@ from trinity_ops.training.nodes import check_nodes
 from trinity_ops.training.result import TrainingResult
 from trinity_ops.training.resume import Progress, rewind
 from trinity_ops.training.watch import TrainingWatch
-from trinity_ops.turns import Turn
 
 log = logging.getLogger(__name__)
 

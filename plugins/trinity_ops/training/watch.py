@@ -6,7 +6,7 @@ import re
 import time
 from collections import deque
 
-from trinity_ops.processes import root_cause
+from trinity_ops.processes.children import root_cause
 from trinity_ops.training.metrics import parse_step
 
 log = logging.getLogger(__name__)

@@ -15,14 +15,15 @@ from asgiref.sync import sync_to_async
 
 from trinity_ops.errors import OpsError, Transient
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.processes import root_cause
-from trinity_ops.ray_jobs import Job, RayJobs
+from trinity_ops.jobs.client import Job, RayJobs
+from trinity_ops.processes.children import root_cause
 
 log = logging.getLogger(__name__)
 
 PROGRESS = "progress"  # the XCom with the job's latest line
 POLL_SECONDS = (0.25, 1.0)  # short jobs are noticed soon, and long ones cost little
 LOG_EVERY = 5  # polls of a long job. Ray sends the whole log each time
+LINES_AT_ONCE = 20  # a burst of lines must not hold up the triggerer's other triggers
 SCHEDULER_LOOP_SECONDS = 2
 
 
@@ -98,6 +99,15 @@ class RayJobTrigger(BaseTrigger):
                 return result
             await asyncio.sleep(pause)
 
+    async def _show(self, lines: list[str]) -> None:
+        while new := lines[self._lines_shown : self._lines_shown + LINES_AT_ONCE]:
+            for line in new:
+                log.info("%s: %s", self.stage, line)
+            self._lines_shown += len(new)
+            shown = {"job_id": self.job_id, "lines": self._lines_shown, "last": new[-1]}
+            await self._progress_xcom(XCom.set, value=shown)
+            await asyncio.sleep(0)
+
     async def _progress_xcom(self, action: Callable[..., Any], **more: Any) -> Any:
         """Only the log depends on it, so a failure here must not fail the job."""
         if task := self.task_instance:
@@ -110,13 +120,7 @@ class RayJobTrigger(BaseTrigger):
 
     async def _read(self, jobs: RayJobs, job: Job) -> dict[str, Any] | None:
         output = await jobs.log(self.job_id)
-        if new := output.lines[self._lines_shown :]:
-            for line in new:
-                log.info("%s: %s", self.stage, line)
-            self._lines_shown = len(output.lines)
-            await self._progress_xcom(
-                XCom.set, value={"job_id": self.job_id, "lines": len(output.lines), "last": new[-1]}
-            )
+        await self._show(output.lines)
 
         if output.result is not None and job.status == ("RUNNING" if self.stays_up else "SUCCEEDED"):
             return output.result

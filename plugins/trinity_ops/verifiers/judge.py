@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trinity_ops.stoppable import Stuck
+from trinity_ops.processes.stoppable import Stuck
 from trinity_ops.verifiers import countdown, mathematics
 from trinity_ops.verifiers.final_answer import boxed, final_answer, has_think_then_answer, tagged
 

@@ -3,7 +3,7 @@
 import re
 from fractions import Fraction
 
-from trinity_ops import stoppable
+from trinity_ops.processes import stoppable
 from trinity_ops.verifiers.final_answer import final_answer
 
 MAX_SYMBOLIC_LENGTH = 2000

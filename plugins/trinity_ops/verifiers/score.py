@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from trinity_ops.errors import OpsError
-from trinity_ops.tables import Row, as_text, is_blank, pick, read_rows
+from trinity_ops.reading.tables import Row, as_text, is_blank, pick, read_rows
 from trinity_ops.verifiers.judge import Judgement, check_reference, judge
 
 _COLUMNS = {"response": ["response_text"], "answer": ["ground_truth"]}

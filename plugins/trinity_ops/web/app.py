@@ -61,6 +61,10 @@ def _scores(request: Request, nights: list[Night], *, intervals: bool) -> list[P
     return points
 
 
+def _latest_settings(nights: list[Night]) -> str | None:
+    return next((night.comparison_key for night in reversed(nights) if night.comparison_key), None)
+
+
 def _speed(measure: str, night: Night) -> float | None:
     return night.speeds[measure].tokens_per_second if measure in night.speeds else None
 
@@ -73,7 +77,7 @@ def overview(request: Request, visitor: LoggedIn) -> Response:
     one_off = {name: by_benchmark.pop(name, [])[::-1][:ONE_OFF_RUNS] for name in (CHECKPOINT_RUNS, ROLLOUT_RUNS)}
     cards = []
     for _, nights in sorted(by_benchmark.items()):
-        key = next((night.comparison_key for night in reversed(nights) if night.comparison_key), None)
+        key = _latest_settings(nights)
         comparable = [night for night in nights if night.comparison_key == key][-TREND_NIGHTS:]
         cards.append((nights[-1], _scores(request, comparable, intervals=False)))
     return _page(request, "overview", cards=cards, one_off=one_off)
@@ -84,7 +88,7 @@ def history(request: Request, visitor: LoggedIn, benchmark: str, page: Annotated
     if not (every := [night for night in visitor.nights() if night.benchmark == benchmark]):
         raise HTTPException(404, "There is no run of this benchmark that you may read.")
     nights = every[::-1][page * PAGE_NIGHTS :][:PAGE_NIGHTS][::-1]
-    key = next((night.comparison_key for night in reversed(nights) if night.comparison_key), None)
+    key = _latest_settings(nights)
     plotted = [night for night in nights if night.comparison_key == key]
     speeds = {
         name: _points(request, plotted, partial(_speed, name)) for name in ("training throughput", "serving speed")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from trinity_ops.element_types import ELEMENT_TYPES
 from trinity_ops.errors import OpsError
-from trinity_ops.pickles import Inert, Region, load_leaving_large_bytes
+from trinity_ops.reading.element_types import ELEMENT_TYPES
+from trinity_ops.reading.pickles import Inert, Region, load_leaving_large_bytes
+from trinity_ops.reading.torch_archive import Storage, Tensor, TensorReader, load_archive
 from trinity_ops.rollouts.formats.numpy_pickles import NUMPY, array_parts, as_list
-from trinity_ops.torch_archive import Storage, Tensor, TensorReader, load_archive
 
 DUST = 1e-6  # rewards that should cancel leave about 1e-16, and are stored as that
 _BLOCK_ELEMENTS = 2**18

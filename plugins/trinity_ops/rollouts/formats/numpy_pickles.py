@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from trinity_ops.pickles import Inert, Region, inert
+from trinity_ops.reading.pickles import Inert, Region, inert
 
 _PLAIN_TYPE = re.compile(r"[biufU]\d+")
 

@@ -14,7 +14,7 @@ import msgspec
 
 from trinity_ops.episode import Episode, Message
 from trinity_ops.errors import OpsError
-from trinity_ops.pickles import load_pickle
+from trinity_ops.reading.pickles import load_pickle
 from trinity_ops.rollouts.dump import Dump, finite
 from trinity_ops.rollouts.formats.json_lines import json_rows
 from trinity_ops.rollouts.formats.numpy_pickles import NUMPY

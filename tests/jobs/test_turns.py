@@ -4,8 +4,8 @@ import time
 import pytest
 
 from tests.support.command import eventually
-from trinity_ops import turns
-from trinity_ops.turns import Turn
+from trinity_ops.jobs import turns
+from trinity_ops.jobs.turns import Turn
 
 
 @pytest.fixture(autouse=True)

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 from zlib_ng.zlib_ng import crc32
 
-from trinity_ops.element_types import ELEMENT_TYPES, ElementType
 from trinity_ops.errors import OpsError
-from trinity_ops.pickles import Region, load_pickle
+from trinity_ops.reading.element_types import ELEMENT_TYPES, ElementType
+from trinity_ops.reading.pickles import Region, load_pickle
 
 MAX_DESCRIPTION_BYTES = 256 * 2**20  # a model with 100,000 tensors needs a tenth of this
 

@@ -89,7 +89,7 @@ def running(
     variables = {**os.environ, **NO_TELEMETRY, "PATH": path, "PYTHONUNBUFFERED": "1", **env}
     with log_file.open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "trinity_ops.keeper", *command],
+            [sys.executable, "-P", "-m", "trinity_ops.processes.keeper", *command],
             cwd=cwd,
             stdin=subprocess.PIPE,
             stdout=output,

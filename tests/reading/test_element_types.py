@@ -4,7 +4,7 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from trinity_ops.element_types import ELEMENT_TYPES
+from trinity_ops.reading.element_types import ELEMENT_TYPES
 
 
 @pytest.mark.parametrize("name", ["bfloat16", "float16"])

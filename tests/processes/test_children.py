@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.command import eventually
 from trinity_ops.errors import OpsError
-from trinity_ops.processes import running
+from trinity_ops.processes.children import running
 
 # Its child leaves the session, ignores SIGTERM and is orphaned, as a vLLM engine can be.
 STRAY = ["bash", "-c", """(setsid bash -c 'trap "" TERM; echo $$; exec sleep 120' &); sleep "$0" """]
@@ -33,7 +33,7 @@ def test_strays_end_when_the_command_does(tmp_path):
 
 @pytest.mark.lengthy
 def test_strays_end_when_we_are_killed(tmp_path):
-    code = "import sys, time, pathlib, trinity_ops.processes as p\n"
+    code = "import sys, time, pathlib, trinity_ops.processes.children as p\n"
     code += "with p.running('x', sys.argv[2:], pathlib.Path(sys.argv[1]), {}): time.sleep(120)"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path / "log", *STRAY, "120"]) as owner:
         stray = stray_process(tmp_path / "log")

@@ -1,7 +1,7 @@
 """Run a command, and end every process under it when it exits or when our standard input closes.
 
 Ray's workers and vLLM's engines leave their parent's process group and outlive it. Standard input is a pipe from
-the owner, so it closes however the owner ends, SIGKILL included. Started by `trinity_ops.processes`.
+the owner, so it closes however the owner ends, SIGKILL included. Started by `trinity_ops.processes.children`.
 """
 
 import ctypes

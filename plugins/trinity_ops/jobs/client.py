@@ -12,7 +12,7 @@ from typing import Any
 import httpx
 
 from trinity_ops.errors import OpsError, Transient
-from trinity_ops.jobs import SENDER_VARIABLE, JobLog, own_version
+from trinity_ops.jobs.answers import SENDER_VARIABLE, JobLog, own_version
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +85,9 @@ class RayJobs:
         await asyncio.gather(*(self.stop(job["submission_id"]) for job in ours))
 
     async def job(self, job_id: str) -> Job | None:
-        found = await self._request("GET", job_id)
-        return (
-            None
-            if found is None
-            else Job(found["status"], found["entrypoint"], found.get("message") or "", found.get("driver_node_id"))
-        )
+        if (found := await self._request("GET", job_id)) is None:
+            return None
+        return Job(found["status"], found["entrypoint"], found.get("message") or "", found.get("driver_node_id"))
 
     async def log(self, job_id: str) -> JobLog:
         """All of it: the API has no offset."""

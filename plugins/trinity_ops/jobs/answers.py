@@ -39,9 +39,9 @@ class JobLog:
     @classmethod
     def parse(cls, job_id: str, text: str) -> Self:
         """Only whole lines count, as the job may be in the middle of writing one."""
-        log = cls()
+        log, marker = cls(), _marker(job_id)
         for line in text.split("\n")[:-1]:
-            if answer := read_answer(job_id, line):
+            if line.startswith(marker) and (answer := read_answer(job_id, line)):
                 log.result = answer.get("result", log.result)
                 log.error = answer.get("error") or answer.get("transient") or log.error
                 log.transient |= "transient" in answer

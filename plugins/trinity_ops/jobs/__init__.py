@@ -1,0 +1,1 @@
+"""Stages as Ray jobs: submitting them, their answers, and their turns on the GPUs."""

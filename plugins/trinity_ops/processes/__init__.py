@@ -1,0 +1,1 @@
+"""Start other processes so that they can always be stopped."""
