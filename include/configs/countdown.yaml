@@ -69,4 +69,6 @@ cpu:
         taskset:
           format: {system_prompt: You do sums., reply_prefix: "<answer> "}
           reward_fn_args: {answer_opened: true}
-    trainer: {total_steps: 8}
+    # Its episodes are short, so these two save memory at little cost.
+    explorer.rollout_model.extra_engine_args.kv_cache_memory_bytes: 100_000_000
+    trainer: {total_steps: 8, max_token_len_per_gpu: 320}

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 PROGRESS = "progress"  # the XCom with the job's latest line
 POLL_SECONDS = (0.25, 1.0)  # short jobs are noticed soon, and long ones cost little
 LOG_EVERY = 5  # polls of a long job. Ray sends the whole log each time
-LINES_AT_ONCE = 20  # a burst of lines must not hold up the triggerer's other triggers
+LINES_AT_ONCE = 10  # a burst of lines must not hold up the triggerer's other triggers
 SCHEDULER_LOOP_SECONDS = 2
 
 
