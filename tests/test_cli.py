@@ -31,6 +31,8 @@ def test_a_bench_py_command_line_carries_over(tmp_path):
     ("arguments", "message"),
     [
         ("configure countdwn --dry-run", "Did you mean 'countdown'"),
+        ("run", "Name a benchmark: alfworld, countdown"),
+        ("score gsm8k nowhere.jsonl", "nowhere.jsonl: No such file or directory"),
         ("run countdown --total-step 2", "--total-steps"),
         ("run countdown --lr -1", "lr: Input should be greater than 0"),
         ("run countdown --overrides batch", "KEY=VALUE"),

@@ -4,6 +4,8 @@ import asyncio
 import json
 import os
 import time
+from datetime import UTC, datetime
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +17,7 @@ from trinity_ops.episode import Episode
 from trinity_ops.errors import OpsError
 from trinity_ops.hooks.ray import RayHook
 from trinity_ops.jobs.answers import own_version
+from trinity_ops.jobs.client import RayJobs
 from trinity_ops.local.ray_nodes import ray_head
 from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator
 from trinity_ops.triggers.ray_job import RayJobTrigger
@@ -44,6 +47,7 @@ class State(dict):
 def context():
     return {
         "task_state_store": State(),
+        "dag_run": SimpleNamespace(run_after=datetime.now(UTC)),
         "ti": SimpleNamespace(xcom_push=lambda **_: None, dag_id="test", run_id="one", max_tries=2),
     }
 
@@ -138,6 +142,19 @@ def test_exiting_with_zero_is_not_success_and_a_repeated_submit_is_one_job():
     for _ in range(2):
         RayHook().run(lambda jobs: jobs.submit("silent", "echo bye"))
     assert "SUCCEEDED with no result" in fire(RayJobTrigger("silent", "ray_default", "x", time.time() + 60))["error"]
+
+
+def test_only_the_jobs_with_that_metadata_are_stopped():
+    hook, jobs_by_run = (
+        RayHook(),
+        {"mine": {"run_after": "1", "task_id": "a"}, "other": {"run_after": "2"}, "bare": None},
+    )
+    for name, metadata in jobs_by_run.items():
+        hook.run(partial(RayJobs.submit, job_id=name, command="sleep 120", metadata=metadata))
+    hook.run(lambda jobs: jobs.stop_all_with({"run_after": "1"}))
+    assert [job(name).ended for name in jobs_by_run] == [True, False, False]
+    for name in jobs_by_run:
+        hook.run(partial(RayJobs.stop, job_id=name))
 
 
 def test_evaluation_goes_to_the_servers_node(context):

@@ -87,10 +87,12 @@ def main() -> None:
         sys.exit(error.exit_code)
     except click.ClickException as error:
         message, status = error.format_message(), error.exit_code
-    except (OpsError, OSError) as error:
-        message, status = str(error), 1
-        transient = isinstance(error, Transient) or (isinstance(error, OSError) and error.errno in _MAY_PASS)
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    except OpsError as error:
+        message, status, transient = str(error), 1, isinstance(error, Transient)
+    except OSError as error:
+        message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
+        transient = error.errno in _MAY_PASS
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
             message = f"The disk is full ({message}). Free some space, or set retention in the site file."
     except ModuleNotFoundError as error:
         message, status = f"{error}. This command needs trinity-ops installed with its `cluster` extra.", 1

@@ -24,7 +24,7 @@ home_flag = click.option(
 
 
 @click.command()
-@click.argument("benchmarks", nargs=-1, required=True)
+@click.argument("benchmarks", nargs=-1, metavar="BENCHMARK...")
 @checkpoint_flags
 @home_flag
 @store_flag
@@ -42,6 +42,8 @@ def run(home: Path, store: str | None, site_file: str | None, ray_url: str | Non
         raise OpsError("--dlc forms a cluster of its own, so it cannot go with --ray-url.")
     pod = Pod.from_environment() if dlc else None
     site = local_site(site_from(site_file), home, absolute_store(store), scheduled=False)
+    if not flags["benchmarks"]:
+        raise OpsError(f"Name a benchmark: {', '.join(site.benchmark_names())}.")
     if flags["checkpoint"]:
         dag, conf = CHECKPOINT_RUNS, checkpoint_options_from(flags)
         needs = Needs(plan_checkpoint(site, conf, "the flags").profile, nodes=1, gpus_each=1)

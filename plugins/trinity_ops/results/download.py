@@ -14,6 +14,8 @@ from trinity_ops.results.stored_run import FILES_AT_ONCE, StoredRun
 
 log = logging.getLogger(__name__)
 
+QUIET_BYTES = 10**7  # less than this is over before a word about it could help
+
 
 def published(stored: StoredRun) -> Manifest:
     if (manifest := stored.manifest()) is None:
@@ -37,7 +39,8 @@ def download(stored: StoredRun, out: Path, patterns: Sequence[str] = ()) -> list
         if not (names := matching(manifest.files, pattern)):
             raise OpsError(f"{stored} has no {pattern}. It has: {', '.join(manifest.files)}.")
         wanted |= {name: manifest.files[name] for name in names}
-    log.info("Downloading %d files, %.1f MB", len(wanted), sum(entry.size for entry in wanted.values()) / 1e6)
+    if (size := sum(entry.size for entry in wanted.values())) > QUIET_BYTES:
+        log.info("Downloading %.0f MB of %s", size / 1e6, stored)
     pool = ThreadPoolExecutor(FILES_AT_ONCE)
     try:
         list(pool.map(lambda name: _fetch(stored, name, wanted[name], out / name), wanted))
