@@ -1,4 +1,4 @@
-"""`trinity-ops analyze` beside the scripts that it replaces, at two sizes. Give it a pickle to time only that."""
+"""`trinity-ops analyze` beside the scripts that it replaces, at two sizes. Pickles that you name replace its own."""
 
 import json
 import subprocess

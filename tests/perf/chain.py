@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -158,12 +157,11 @@ def vllms_rate(served, scratch):
 
 
 def server(scratch):
-    """Both send the same 200 prompts, 64 at once, to a server with no prefix cache: three times, in turns."""
+    """Both send the same 200 prompts, 64 at once, to a server with no prefix cache: in turns, as the pace drifts."""
     uncached = ["--no-enable-prefix-caching"]
     with serving(str(run.base_model), scratch / "vllm.log", profile="cpu", vllm_arguments=uncached) as served:
-        rates = [(our_rate(served, scratch), vllms_rate(served, scratch)) for _ in range(3)]
-    ours, theirs = map(statistics.median, zip(*rates, strict=True))
-    print(f"evaluation: {ours:.1f} output tokens a second; vllm bench serve {theirs:.1f}: {ours / theirs:.0%} {rates}")
+        shares = sorted(our_rate(served, scratch) / vllms_rate(served, scratch) for _ in range(5))
+    print(f"evaluation: {shares[2]:.0%} of vllm bench serve's tokens a second ({shares[0]:.0%} to {shares[-1]:.0%})")
 
 
 os.environ |= NO_TELEMETRY

@@ -8,8 +8,6 @@ import threading
 import time
 from contextlib import suppress
 
-import psutil
-
 
 def measure(command, runs=3, before=lambda: None, **settings):
     """The median wall time of a whole process in seconds, and its peak memory in MB. A first run warms the caches."""
@@ -17,7 +15,7 @@ def measure(command, runs=3, before=lambda: None, **settings):
 
     def watch(process):
         nonlocal peak
-        with suppress(psutil.Error, FileNotFoundError, IndexError):
+        with suppress(OSError, IndexError):
             while True:
                 with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
                     peak = max(peak, 1024 * int(status.read().split("VmHWM:")[1].split()[0]))
