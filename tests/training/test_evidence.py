@@ -95,10 +95,18 @@ def test_a_trinity_that_never_starts_is_not_waited_for(monkeypatch):
     assert "Trinity's Explorer did not start" in watch.fault
 
 
-@pytest.mark.parametrize(("filtered", "fault"), [(0, "Every rollout of step 3 failed"), (31, None)])
-def test_a_step_without_experiences_is_a_fault_unless_they_were_filtered_out(filtered, fault):
+@pytest.mark.parametrize(
+    ("counts", "fault"),
+    [
+        ({}, "Every rollout of step 3 failed"),
+        ({"experience": 0, "filtered": 0}, "Every rollout of step 3 failed"),
+        ({"experience": 0, "filtered": 31}, None),
+        ({"experience": 31}, None),
+    ],
+)
+def test_a_step_without_experiences_is_a_fault_unless_they_were_filtered_out(counts, fault):
     watch = TrainingWatch(steps=5)
-    metrics = {"experience_pipeline/experience_count": 0, "experience_pipeline/filtered_count": filtered}
+    metrics = {"rollout/model_version": 2} | {f"experience_pipeline/{kind}_count": n for kind, n in counts.items()}
     watch.read(f"[monitor.py:113] Step 3: {metrics}")
     watch.read("ERROR 01-02 08:51:03 [workflow_runner.py:428] WorkflowRunner run task error: no judge")
     watch.tick()

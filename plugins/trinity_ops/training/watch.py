@@ -74,9 +74,9 @@ class TrainingWatch:
         if "time/train_step" in metrics:
             reward = metrics.get("critic/score/mean", float("nan"))
             self._say_once(f"step {step}/{max(step, self._steps)}: mean reward {reward:.3f}")
-        elif (made := metrics.get("experience_pipeline/experience_count")) is not None:
-            filtered_out = metrics.get("experience_pipeline/filtered_count")
-            self._empty_step = None if made or filtered_out else step
+        elif "rollout/model_version" in metrics:  # when no rollout ended, Trinity logs neither count
+            made = any(metrics.get(f"experience_pipeline/{kind}_count") for kind in ("experience", "filtered"))
+            self._empty_step = None if made else step
 
     @property
     def is_ready(self) -> bool:
