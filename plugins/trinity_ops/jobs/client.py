@@ -76,7 +76,11 @@ class RayJobs:
     ) -> None:
         """Submitting an id again does nothing, so this is safe to repeat when a reply was lost."""
         request = {"submission_id": job_id, "entrypoint": command, "runtime_env": _RUNTIME_ENV}
-        optional = {"entrypoint_num_gpus": gpus, "entrypoint_label_selector": node_selector, "metadata": metadata}
+        optional = {
+            "entrypoint_num_gpus": gpus,
+            "entrypoint_label_selector": dict(node_selector or {}),
+            "metadata": dict(metadata or {}),
+        }
         await self._request("POST", "", json=request | {key: value for key, value in optional.items() if value})
 
     async def stop_all_with(self, metadata: Mapping[str, str]) -> None:

@@ -72,9 +72,10 @@ def rewind(run: Run, job: Path) -> int:
     write_atomically(job / "explorer_meta.json", json.dumps(place))
     write_atomically(job / "trainer_meta.json", json.dumps({"latest_iteration": step}))
     if (dump := folder.training_episodes).exists():
-        with file_in_making(dump) as shorter, shorter.open("w", encoding="utf-8") as file:
-            file.writelines(json.dumps(row) + "\n" for row in json_rows(dump, [], Row) if row["eid"]["batch"] <= batch)
-            file.flush()  # a full disk must show before the old one has moved
+        with file_in_making(dump) as shorter:
+            with shorter.open("w", encoding="utf-8") as file:
+                rows = json_rows(dump, [], Row)
+                file.writelines(json.dumps(row) + "\n" for row in rows if row["eid"]["batch"] <= batch)
             dump.rename((earlier or folder.earlier_tries) / dump.name)
     log.warning("Resuming from the checkpoint of step %d. What came after it is kept in %s", step, earlier)
     return step
