@@ -1,6 +1,6 @@
 """The stages wired together: as the shipped DAGs, or as a task group."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
@@ -9,11 +9,11 @@ from airflow.sdk import DAG, Context, CronTriggerTimetable, Param, TaskGroup
 
 from trinity_ops import operators
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointOptions
-from trinity_ops.config.documents import Form
 from trinity_ops.config.names import CHECKPOINT_RUNS, DIGEST_DAG, ROLLOUT_RUNS, dag_id_of
-from trinity_ops.config.options import Options, RolloutOptions, option_schemas
+from trinity_ops.config.options import Options, RolloutOptions
 from trinity_ops.config.plan import check_benchmark
 from trinity_ops.config.site import Site, load_site
+from trinity_ops.operators.forms import trigger_form
 from trinity_ops.operators.stages import AnalyzeConfOperator
 
 # A backfill would record today's code under earlier dates.
@@ -25,7 +25,7 @@ def benchmark_dag(name: str) -> DAG:
     site = load_site()
     benchmark = site.benchmark(name)
     check_benchmark(benchmark)
-    cron, form = site.schedule_for(benchmark), _trigger_form(Options)
+    cron, form = site.schedule_for(benchmark), trigger_form(Options)
     limits: dict[str, Any] = {"max_active_runs": 1, "allowed_run_types": _ALL_BUT_BACKFILLS}
     with _dag(dag_id_of(benchmark.name), benchmark.description, cron, form=form, **limits) as dag:
         _add_training(benchmark.name, site, use_conf=True)
@@ -33,7 +33,7 @@ def benchmark_dag(name: str) -> DAG:
 
 
 def checkpoint_dag() -> DAG:
-    site, form = load_site(), _trigger_form(CheckpointOptions) | _trigger_form(Options, SHARED_OPTIONS)
+    site, form = load_site(), trigger_form(CheckpointOptions) | trigger_form(Options, SHARED_OPTIONS)
     with _dag(CHECKPOINT_RUNS, "Score a checkpoint, or several steps of one run.", form=form, paused=False) as dag:
         run: Any = operators.PrepareCheckpointOperator(task_id="prepare", use_conf=True, **_on_cluster(site)).output
         _add_evaluation(CHECKPOINT_RUNS, site, run)
@@ -41,7 +41,7 @@ def checkpoint_dag() -> DAG:
 
 
 def rollouts_dag() -> DAG:
-    site, form = load_site(), _trigger_form(RolloutOptions)
+    site, form = load_site(), trigger_form(RolloutOptions)
     with _dag(ROLLOUT_RUNS, "Analyse rollout dumps, and publish the page.", form=form, paused=False) as dag:
         analyze = AnalyzeConfOperator(task_id="analyze", path="", publish=True, **_on_cluster(site))
         analyze >> _verdict(ROLLOUT_RUNS, site)
@@ -86,26 +86,6 @@ def _dag(
     with DAG(dag_id=dag_id, description=description, schedule=schedule, **settings) as dag:
         yield dag
     dag.params.update(form or {})  # last, or Airflow would copy the form into every task, several times over
-
-
-def _trigger_form(model: type[Form], only: Collection[str] | None = None) -> dict[str, Param]:
-    """Return the form's fields.
-
-    Every field may stay empty here. The first task checks them, with the same messages as the flags get.
-    """
-    form = {}
-    for name, shared in option_schemas(model).items():
-        schema = dict(shared)
-        described = {"description_md": schema.pop("description")}
-        if schema["type"] in ("number", "integer", "array") or "const" in schema:
-            # With no type, it gets a plain text field. Airflow's number field drops the letter, and makes 1e3 13.
-            schema = {}
-        else:
-            schema["type"] = [schema["type"], "null"]
-            schema |= {"enum": [None, *schema["enum"]]} if "enum" in schema else {}
-        if only is None or name in only:
-            form[name] = Param(None, **schema | described)
-    return form
 
 
 def _retrying(site: Site) -> dict[str, Any]:

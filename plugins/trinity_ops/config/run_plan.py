@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.checkpoint_options import EVALUATION_OPTIONS, SHARED_OPTIONS, CheckpointOptions
+from trinity_ops.config.code import Code
 from trinity_ops.config.documents import parse
 from trinity_ops.config.evaluation_options import refuse_ignored
 from trinity_ops.config.external import ExternalBenchmark
@@ -19,14 +20,19 @@ Purpose = Literal["nightly", "manual", "experiment", "bisect"]
 
 
 class RunTags(BaseModel):
-    """Why a run was started, and what its owner calls it. None of this changes what the run does."""
+    """Why a run was started, what its owner calls it, and the code that it ran. A broken run has these too."""
 
     purpose: Purpose = "manual"
     group: str | None = None
     label: str | None = None
+    code: dict[str, Code] = Field(default_factory=dict)  # by package
+    trial: str | None = None  # a digest of all that an experiment or a bisection asked of this run, its seed too
 
     def tags(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in RunTags.model_fields}
+        return self.model_dump(include=set(RunTags.model_fields))
+
+    def pinned_code(self) -> dict[str, str]:
+        return {name: code.pinned for name, code in self.code.items() if code.pinned}
 
 
 class RunPlan(RunTags):

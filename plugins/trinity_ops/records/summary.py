@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, computed_field
 from trinity_ops.base.files import json_digest
 from trinity_ops.base.provenance import Package
 from trinity_ops.config import setting_classes
+from trinity_ops.config.options import ENGINE
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.records import FORMAT_VERSION
 from trinity_ops.records.analysis import Analysis, Example
@@ -16,6 +17,8 @@ from trinity_ops.records.scores import Scores, ServingSpeed
 from trinity_ops.records.series import series_parts
 from trinity_ops.records.taskset import Taskset
 from trinity_ops.records.verdict import Verdict
+
+_TRINITYS_SEED = 42
 
 
 class Evaluation(BaseModel):
@@ -61,6 +64,22 @@ class Results(BaseModel):
     def placement(self) -> dict[str, Any]:
         """The settings that change the run's speed and not its score."""
         return setting_classes.placement(self.settings)
+
+    @property
+    def seed(self) -> int | None:
+        """The seed of the training rollouts."""
+        return self.settings.get(setting_classes.SEEDS[0], _TRINITYS_SEED) if self.training else None
+
+    @property
+    def gpu_hours(self) -> float | None:
+        """What training and serving held, without the wait for it. It is unknown unless both were timed."""
+        shape = [self.settings.get(f"cluster.{key}") for key in ("node_num", "gpu_per_node")]
+        seconds = self.stage_seconds
+        if None in shape or not seconds.keys() >= {"train", "evaluate"}:
+            return None
+        serving_gpus = self.settings.get(f"{ENGINE}.tensor_parallel_size", 1)
+        serving_seconds = seconds.get("serve", 0) + seconds["evaluate"]
+        return float(shape[0] * shape[1] * seconds["train"] + serving_gpus * serving_seconds) / 3600
 
     @property
     def serving(self) -> ServingSpeed | None:

@@ -25,7 +25,7 @@ FOLDER = "_index"
 REQUESTS_AT_ONCE = 10
 
 # Raise it whenever an entry, or the key of a series, is computed otherwise. The index is then made anew.
-VERSION = 2
+VERSION = 3
 
 
 class _File(msgspec.Struct):

@@ -31,7 +31,7 @@ def nightly_series(runs: Sequence[RunEntry]) -> list[RunEntry]:
 
 
 def _may_be_night(run: RunEntry) -> bool:
-    return run.purpose in ("nightly", "manual")
+    return run.purpose in ("nightly", "manual") and not run.ran_other_code
 
 
 def _own_dag(series: Sequence[RunEntry]) -> str | None:

@@ -1,7 +1,7 @@
 """A run in a few numbers: all that the lists show of it, and all that a later verdict needs."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import msgspec
 
@@ -31,6 +31,9 @@ class RunEntry(msgspec.Struct, kw_only=True):
     purpose: str
     group: str | None = None
     label: str | None = None
+    code: dict[str, str] = {}  # each package under test, with its commit or version
+    ran_other_code: bool = False  # than the site's own
+    trial: str | None = None
     dag_id: str  # whose readers may see the run
     dag_run: str | None = None
     comparison_key: str | None = None  # None unless it trained and finished
@@ -43,6 +46,9 @@ class RunEntry(msgspec.Struct, kw_only=True):
     is_below_base: bool = False  # clearly, paired by task
     speeds: dict[str, Speed] = {}
     resumed: bool = False
+    options: dict[str, Any] = {}
+    seed: int | None = None
+    gpu_hours: float | None = None
 
     def __str__(self) -> str:
         return f"{self.benchmark}/{self.run}"
@@ -61,7 +67,13 @@ def entry_of(summary: "Summary") -> RunEntry:
         headline=summary.verdict.headline[:400],
         dag_id=dag_of(summary),
         dag_run=summary.origin.run_id if summary.origin else None,
-        **summary.tags(),
+        purpose=summary.purpose,
+        group=summary.group,
+        label=summary.label,
+        code=summary.pinned_code(),
+        ran_other_code=not all(code.is_sites_own for code in summary.code.values()),
+        trial=summary.trial,
+        options=summary.results.options if summary.results else {},
     )
     results = summary.results
     if not (results and results.training and results.trained):
@@ -71,6 +83,7 @@ def entry_of(summary: "Summary") -> RunEntry:
     entry.score, entry.low, entry.high = scores.last.solved.value, scores.last.solved.low, scores.last.solved.high
     entry.tasks, entry.base_score = scores.last.tasks, scores.first.solved.value
     entry.is_below_base = bool(scores.change and (scores.change.solved.high or 0) < 0)
+    entry.seed, entry.gpu_hours = results.seed, results.gpu_hours
     placement = results.placement
     entry.resumed = training.resumed or scores.resumed
     if training.tokens_per_second:
