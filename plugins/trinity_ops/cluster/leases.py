@@ -25,6 +25,7 @@ import tenacity
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import write_atomically
+from trinity_ops.config.names import TRIAL_PURPOSES
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +79,7 @@ class GpuLease:
         self._folder = run_dir.parent / queue if run_dir else Path(os.devnull)
         self._writing = threading.Lock()
         self.waited_seconds = 0.0
+        self.purpose = "manual"  # a trial that waits to train lets a nightly run pass
         own = {path: ticket for path, ticket in live_tickets(self._folder).items() if ticket["run"] == self._run}
         self._path = min(own, default=None)
         self._ticket = own[self._path] if self._path else {}
@@ -95,9 +97,9 @@ class GpuLease:
             return
         if self._path is None:
             self._path = self._next_ticket()
-        self._update(run=self._run, gpus=gpus, placed=False, seconds=LEASE_SECONDS)
+        self._update(run=self._run, purpose=self.purpose, gpus=gpus, placed=False, seconds=LEASE_SECONDS)
         started, told = time.monotonic(), None
-        while ahead := [ticket for path, ticket in live_tickets(self._folder).items() if path < self._path]:
+        while ahead := self._tickets_ahead():
             if all(each["placed"] for each in ahead):
                 if sum(each["gpus"] for each in ahead) + gpus <= cluster_gpus():
                     break
@@ -110,6 +112,19 @@ class GpuLease:
                 log.info("%s, behind %s", WAITING, runs)
                 told = runs
             time.sleep(POLL_SECONDS)
+
+    def _tickets_ahead(self) -> list[dict[str, Any]]:
+        """A trial gives way by going to the back. It moves only itself, so two runs never both think they are first."""
+        tickets = live_tickets(self._folder)
+        behind = [ticket for path, ticket in tickets.items() if self._path and path > self._path]
+        if self.purpose in TRIAL_PURPOSES and any(each.get("purpose") == "nightly" for each in behind):
+            log.info("Giving way to a nightly run")
+            self.release()
+            with self._writing:
+                self._path = self._next_ticket()
+            self._update(seconds=LEASE_SECONDS)
+            tickets = live_tickets(self._folder)
+        return [ticket for path, ticket in tickets.items() if self._path and path < self._path]
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:

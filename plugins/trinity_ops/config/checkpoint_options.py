@@ -11,7 +11,7 @@ from trinity_ops.config.evaluation_options import SAMPLING_OPTIONS
 
 # Those of a benchmark's options that bear on evaluation.
 EVALUATION_OPTIONS = ("profile", "eval_taskset_path", "eval_limit", *SAMPLING_OPTIONS, "overrides")
-SHARED_OPTIONS = (*EVALUATION_OPTIONS, "vllm_tp_size", "group", "label")
+SHARED_OPTIONS = (*EVALUATION_OPTIONS, "vllm_tp_size", "code", "group", "label")
 
 
 class CheckpointOptions(Form):

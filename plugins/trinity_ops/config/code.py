@@ -1,4 +1,4 @@
-"""The code under test: the sources that the site file names, and the version of each that a run takes."""
+"""The code under test, as a run records it."""
 
 from pydantic import BaseModel, Field
 
@@ -10,7 +10,7 @@ class Commit(BaseModel):
     subject: str
 
     def __str__(self) -> str:
-        return f"{self.id[:SHORT_COMMIT]} {self.subject}"
+        return f"{short_pin(self.id)} {self.subject}"
 
 
 class Code(BaseModel):
@@ -24,6 +24,10 @@ class Code(BaseModel):
     history: list[Commit] = Field(default_factory=list)  # that commit and its first parents, newest first
 
 
+def short_pin(pinned: str) -> str:
+    return pinned[:SHORT_COMMIT] if len(pinned) >= 40 else pinned
+
+
 def describe_code(pinned: dict[str, str]) -> str:
     """Return each package's name with its version or its short commit."""
-    return ", ".join(f"{name} {pin[:SHORT_COMMIT] if len(pin) >= 40 else pin}" for name, pin in pinned.items())
+    return ", ".join(f"{name} {short_pin(pin)}" for name, pin in pinned.items())

@@ -4,6 +4,7 @@ CHECKPOINT_RUNS, ROLLOUT_RUNS = "eval_checkpoint", "analyze_rollouts"
 DIGEST_DAG = "nightly_digest"
 EXPERIMENT_DAG, BISECT_DAG = "experiment", "bisect"
 TRIAL_DAG = "trial"  # one run of an experiment or a bisection
+TRIAL_PURPOSES = ("experiment", "bisect")
 
 
 def dag_id_of(name: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from trinity_ops.config import dotted
+from trinity_ops.config.code_sources import by_package
 from trinity_ops.config.documents import Form
 
 Profile = Literal["gpu", "cpu"]
@@ -102,6 +103,9 @@ class Options(Form):
     )
     eval_max_tokens: Count | None = Field(None, description="The longest reply in evaluation. Default: training's.")
     overrides: dict[str, Any] | None = Field(None, description="Any other Trinity settings, by dotted key.")
+    code: dict[str, str] | None = Field(
+        None, description="A git ref or a version, for each package of the site file's `code` that should differ."
+    )
     group: Group = None
     label: Label = None
 
@@ -111,7 +115,9 @@ class Options(Form):
     def over(self, weaker: "Options") -> Self:
         """Return these options, with the gaps filled from `weaker`."""
         overrides = dotted.layer(weaker.overrides or {}, self.overrides or {})
-        return self.model_copy(update=weaker.given() | self.given() | {"overrides": overrides or None})
+        code = by_package(weaker.code or {}) | by_package(self.code or {})
+        merged = {"overrides": overrides or None, "code": code or None}
+        return self.model_copy(update=weaker.given() | self.given() | merged)
 
 
 class RolloutOptions(Form):

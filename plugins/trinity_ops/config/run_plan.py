@@ -55,6 +55,15 @@ class RunPlan(RunTags):
         return {name: each for name, each in self.benchmarks.items() if isinstance(each, Plan)}
 
 
+def plan_run(
+    site: Site, benchmark: str, options: Options, purpose: Purpose = "manual", default_seed: int | None = None
+) -> RunPlan:
+    """Plan a run that trains on one of the site's benchmarks, with the site's code."""
+    plan = plan_training(site.plan(benchmark, options, default_seed), purpose)
+    plan.code = site.code_for(plan.name, options)
+    return plan
+
+
 def plan_training(benchmark: Plan, purpose: Purpose = "manual") -> RunPlan:
     return RunPlan(
         name=benchmark.benchmark,
@@ -85,6 +94,7 @@ def plan_checkpoint(site: Site, given: dict[str, Any], source: str, purpose: Pur
         purpose=purpose,
         group=options.group,
         label=options.label,
+        code=site.code_for(next(iter(names)), options),
         profile=profile,
         options=options.given(),
         benchmarks={name: site.evaluation_plan(name, with_profile) for name in names},

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -10,6 +10,8 @@ from trinity_ops import shipped
 from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.config import dotted
 from trinity_ops.config.benchmark import Benchmark, RowNumber, benchmark_files, loosely, name_of, read_benchmark
+from trinity_ops.config.code import Code
+from trinity_ops.config.code_sources import CodeSource, by_package, choose_code
 from trinity_ops.config.documents import Document, parse, read_yaml
 from trinity_ops.config.external import ExternalBenchmark, is_external, read_external
 from trinity_ops.config.options import Count, Options, Profile
@@ -47,6 +49,8 @@ class Site(Document):
     retry_delay_seconds: RowNumber = 60
     training_pool: str | None = None
     node_selector: dict[str, str] = Field(default_factory=dict)
+    code: dict[str, CodeSource] = Field(default_factory=dict)
+    reruns: Annotated[RowNumber, Field(le=10)] = 0  # the most runs with other seeds for a doubtful night
     retention: Retention = Field(default_factory=Retention)
     digest: Digest = Field(default_factory=Digest)
     benchmarks_dir: Path | None = None
@@ -84,6 +88,9 @@ class Site(Document):
     def options_for(self, benchmark: str, given: Options | None = None) -> Options:
         options = (given or Options()).over(self.benchmarks.get(benchmark, SiteBenchmark()).options)
         return options.over(self.defaults_under(options.profile))
+
+    def code_for(self, benchmark: str, given: Options) -> dict[str, Code]:
+        return choose_code(self.code, self.options_for(benchmark).code or {}, given.code or {})
 
     def defaults_under(self, profile: Profile | None) -> Options:
         """Return the site's default options.
@@ -134,6 +141,7 @@ def load_site(path: str | Path | None = None) -> Site:
         if not site.benchmarks_dir.is_dir():
             raise OpsError(f"In {path}: benchmarks_dir {site.benchmarks_dir} is not a folder.")
     try:
+        site.code = by_package(site.code)
         named = {site.name_of(name): own for name, own in site.benchmarks.items()}
     except OpsError as error:
         raise OpsError(f"In {path}: {error}") from None

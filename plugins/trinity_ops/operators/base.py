@@ -14,6 +14,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.cluster.jobs import job_command
 from trinity_ops.cluster.leases import LONGEST_WAIT_SECONDS
+from trinity_ops.config.names import TRIAL_DAG
 from trinity_ops.config.run_plan import Purpose, RunPlan
 from trinity_ops.config.secret_guard import refuse_secrets
 from trinity_ops.hooks.ray import RayHook
@@ -23,6 +24,7 @@ from trinity_ops.triggers.ray_job import RayJobTrigger
 
 CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
 TAGS = "tags"  # the XCom key under which the first task tells the verdict the run's purpose, group and label
+CODE = "pinned_code"  # and the one with the commits that it resolved
 HOUR = 3600
 JOB = "ray_job"  # the key of a task's own job in its state store
 # A job enforces its own time limit, and can say more about it. This covers its wait for a node, at most 900 s.
@@ -43,7 +45,10 @@ def origin_of(context: Context) -> dict[str, str]:
 
 
 def purpose_of(context: Context) -> Purpose:
-    return "nightly" if context["dag_run"].run_type == "scheduled" else "manual"
+    run = context["dag_run"]
+    if run.dag_id == TRIAL_DAG:
+        return "bisect" if (run.conf or {}).get("purpose") == "bisect" else "experiment"
+    return "nightly" if run.run_type == "scheduled" else "manual"
 
 
 def refuse_backfill(context: Context) -> None:

@@ -8,9 +8,9 @@ from airflow.sdk import Context
 
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import Options
-from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_training
+from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
 from trinity_ops.config.site import Site, load_site
-from trinity_ops.operators.base import RayJobOperator, flags, new_run_dir, purpose_of, refuse_backfill, send_plan
+from trinity_ops.operators.base import CODE, RayJobOperator, flags, new_run_dir, purpose_of, refuse_backfill, send_plan
 
 
 class _MakesRunFolder(RayJobOperator):
@@ -30,6 +30,13 @@ class _MakesRunFolder(RayJobOperator):
         self.use_conf = use_conf
         self.run_root = run_root
         self.store = store
+
+    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
+        code = event.get("result", {}).get("code", {})
+        if code:
+            context["ti"].xcom_push(key=CODE, value=code)
+        result = super().execute_complete(context, event)
+        return result | {"code": {name: each["pinned"] for name, each in code.items()}}
 
     def _send(self, context: Context, site: Site, plan: RunPlan) -> list[str]:
         self.run_dir = new_run_dir(context, self.run_root or site.require("run_root"), plan.name)
@@ -61,7 +68,7 @@ class TrinityConfigOperator(_MakesRunFolder):
         purpose, seed = purpose_of(context), None
         if purpose == "nightly":  # with one seed, the nights would understate the noise between runs
             seed = int(f"{context['dag_run'].run_after.astimezone(UTC):%y%m%d%H}")
-        plan = plan_training(site.plan(self.benchmark, options, seed), purpose)
+        plan = plan_run(site, self.benchmark, options, purpose, seed)
         return [*self._send(context, site, plan), plan.name]
 
 

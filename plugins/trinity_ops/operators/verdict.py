@@ -13,7 +13,16 @@ from trinity_ops.config.benchmark import name_of
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.config.site import load_site
 from trinity_ops.hooks.store import airflow_store
-from trinity_ops.operators.base import CAUSE, TAGS, origin_of, purpose_of, refuse_backfill, reporting_cause, run_id_of
+from trinity_ops.operators.base import (
+    CAUSE,
+    CODE,
+    TAGS,
+    origin_of,
+    purpose_of,
+    refuse_backfill,
+    reporting_cause,
+    run_id_of,
+)
 from trinity_ops.operators.links import ReportLink, report_url
 
 if TYPE_CHECKING:
@@ -89,8 +98,10 @@ class VerdictOperator(BaseOperator):
     def _tags(self, context: Context) -> RunTags:
         """Return what the pipeline's first task was told, if it got as far as a plan."""
         own = self._upstream_in_own_group()
-        told = context["ti"].xcom_pull(task_ids=own[0], key=TAGS) if own else None
-        return RunTags(**told) if told else RunTags(purpose=purpose_of(context))
+        if not (own and (told := context["ti"].xcom_pull(task_ids=own[0], key=TAGS))):
+            return RunTags(purpose=purpose_of(context))
+        pinned = context["ti"].xcom_pull(task_ids=own[0], key=CODE)
+        return RunTags(**(told | {"code": pinned} if pinned else told))
 
     def _upstream(self) -> list[str]:
         """Return the ids of all tasks before this one, earliest first."""

@@ -38,6 +38,11 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
+    def code(self) -> Path:
+        """The commit or the version of each package under test, once it has been resolved."""
+        return self.path / "code.json"
+
+    @property
     def trinity_config(self) -> Path:
         return self.path / "config.yaml"
 

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import partial_path
+from trinity_ops.cluster.code.environments import prune_environments
+from trinity_ops.config.names import TRIAL_PURPOSES
 from trinity_ops.config.site import Retention
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.store import index
@@ -52,14 +54,18 @@ def prune(
                     yield from _remove_weights(stored, dependents, dry_run)
             except (OpsError, OSError) as error:
                 log.warning("Keeping %s: %s", stored, error)
+    if keep.run_folders:
+        yield from prune_environments(run_root, RunFolder(run_root).code.name, dry_run)
     if refusals:
         raise DamagedPolicy(" ".join(refusals))
 
 
 def _with_newer_of_its_kind(runs: Sequence[RunEntry]) -> Iterator[tuple[int, RunEntry]]:
-    """Yield each run after the number of newer ones of its kind. Nights are one kind, and all other runs another."""
+    """Yield each run after the number of newer ones of its kind. The kinds are nights, trials and all others."""
     nights = {run.run for run in nightly_series(runs)} | {run.run for run in runs if run.purpose == "nightly"}
-    yield from enumerate(run for run in reversed(runs) if run.run not in nights)
+    trials = {run.run for run in runs if run.purpose in TRIAL_PURPOSES}
+    yield from enumerate(run for run in reversed(runs) if run.run in trials)
+    yield from enumerate(run for run in reversed(runs) if run.run not in nights | trials)
     yield from enumerate(run for run in reversed(runs) if run.run in nights)
 
 

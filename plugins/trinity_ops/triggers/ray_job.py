@@ -55,6 +55,7 @@ class RayJobTrigger(BaseTrigger):
         self.stays_up = stays_up
         self.companion = companion
         self._lines_shown = 0
+        self._last_result: dict[str, Any] | None = None
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {
@@ -73,6 +74,8 @@ class RayJobTrigger(BaseTrigger):
         except OpsError as error:
             outcome = {"error": str(error), "transient": isinstance(error, Transient)}
             outcome["lost"] = isinstance(error, JobLost)
+            if self._last_result:  # what the job had answered before it failed
+                outcome["result"] = self._last_result
         if self.companion:
             with suppress(OpsError):  # it has a time limit of its own
                 await self._stop(self.companion)
@@ -113,6 +116,7 @@ class RayJobTrigger(BaseTrigger):
         job, output = await jobs.wait(self.job_id, self.deadline, stays_up=self.stays_up, show=self._show)
         if output.result is not None and job.status == ("RUNNING" if self.stays_up else "SUCCEEDED"):
             return output.result
+        self._last_result = output.result
         raise _failure_of(job, output)
 
     async def _show(self, lines: list[str]) -> None:

@@ -71,6 +71,7 @@ _ROLLOUT_FAILED = re.compile(r"ERROR [-\d: ]+\[(?:scheduler|workflow_runner)\.py
 _TASKS_EXHAUSTED = re.compile(r"\[explorer\.py:\d+\] No more tasks to explore")
 _STEP_TRAINED = re.compile(r"\[trainer\.py:\d+\] Training at step (\d+) finished")
 _READY = re.compile(r"\[(?:trainer|explorer)\.py:\d+\] (Trainer|Explorer) is ready")
+_FIRST_WORK = re.compile(r"\[(trainer|explorer)\.py:\d+\] (?:Sample data for|Explore) step \d+ started")
 _SAVING = re.compile(r"\[trainer\.py:\d+\] Saving checkpoint at step (\d+)")
 _INFRASTRUCTURE_FAILED = re.compile(
     r"Actor(Died|Unavailable)Error|(NodeDied|WorkerCrashed|OwnerDied|EngineDead|DistBackend)Error"
@@ -94,6 +95,8 @@ def parse_line(line: str) -> Event | None:
         return StepTrained(int(match[1]))
     if match := _READY.search(line):
         return Ready(match[1])
+    if match := _FIRST_WORK.search(line):  # Trinity 0.5 does not say when it is ready
+        return Ready(match[1].capitalize())
     if match := _SAVING.search(line):
         return SavingCheckpoint(int(match[1]))
     return None

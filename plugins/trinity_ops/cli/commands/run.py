@@ -35,7 +35,7 @@ def run(
     if dlc and ray_url:
         raise OpsError("--dlc forms a cluster of its own, so it cannot go with --ray-url.")
     pod = Pod.from_environment() if dlc else None
-    site = local_site(site_from(site_file), home, absolute_store(store), scheduled=False)
+    site = local_site(site_from(site_file, flags), home, absolute_store(store), scheduled=False)
     if not flags["benchmarks"]:
         raise OpsError(f"Name a benchmark: {', '.join(site.benchmark_names())}.")
     if flags["checkpoint"]:
@@ -52,6 +52,7 @@ def run(
             raise OpsError("Several benchmarks, --steps and --base-model are for scoring a --checkpoint.")
         options = options_from(given).over(Options(node_num=pod.world_size if pod else None))
         conf, needs = options.given(), Needs.of(site.plan(dag, options))
+        site.code_for(site.name_of(dag), options)
     outcome = run_once(dag, conf, needs, site, home, ray_url, pod)
     if as_json and outcome.verdict:
         click.echo(json.dumps(outcome.verdict, indent=2))

@@ -11,11 +11,18 @@ import click
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import absolute
-from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
+from trinity_ops.cli.flags import (
+    checkpoint_flags,
+    checkpoint_options_from,
+    option_flags,
+    options_from,
+    site_from,
+    use_code_of,
+)
 from trinity_ops.cli.invocation import invocation
 from trinity_ops.cli.places import absolute_store, site_flag, store_flag
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS
-from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_training
+from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
 from trinity_ops.config.site import Retention, Site
 from trinity_ops.records.run_folder import RunFolder, make_run_id
 from trinity_ops.store.run_record import load_run
@@ -50,10 +57,8 @@ def configure(
     resolved: str | None,
     **flags: Any,
 ) -> None:
-    site = Site() if resolved else site_from(site_file)
-    plan = (
-        RunPlan.model_validate_json(resolved) if resolved else plan_training(site.plan(benchmark, options_from(flags)))
-    )
+    site = Site() if resolved else site_from(site_file, flags)
+    plan = RunPlan.model_validate_json(resolved) if resolved else plan_run(site, benchmark, options_from(flags))
     path = _new_run_folder(run_root, site)
     if dry_run and plan.training:
         click.echo(config_file.render(plan.training, RunFolder(path), {}), nl=False)
@@ -63,10 +68,20 @@ def configure(
 
 def _configure(plan: RunPlan, path: Path, store: str | None) -> dict[str, Any]:
     """Return what Airflow itself must know to submit the later jobs. They read all else from the run's record."""
+    from trinity_ops.stages.configure.code import prepare_code
+
+    def tell_operator() -> None:
+        if invocation.job_id:  # at once, so that a commit that does not install is known too
+            invocation.answer({"code": plan.tags()["code"]}, timed=False)
+
+    RunFolder(path).record.unlink(missing_ok=True)  # if this fails, no stage may go on with an earlier try's code
+    prepare_code(plan, RunFolder(path), tell_operator)
     from trinity_ops.stages.configure.configure import configure
 
     run = configure(plan, path, absolute_store(store))
-    answer = {"run_dir": str(path), "tp_size": run.require_server().tp_size}
+    answer: dict[str, Any] = {"run_dir": str(path), "tp_size": run.require_server().tp_size}
+    if plan.code:
+        answer["code"] = plan.tags()["code"] if invocation.job_id else plan.pinned_code()
     return answer | ({"training_time_limit": plan.training.time_limit_hours * 3600} if plan.training else {})
 
 
@@ -76,9 +91,11 @@ def train(run_dir: Path) -> None:
     """After a crash, it goes on from the last sound checkpoint."""
     run = load_run(run_dir)
     run.require_training()
+    use_code_of(run_dir)
     from trinity_ops.stages.train.train import train
 
     with invocation.holding_lease(run_dir) as lease:
+        lease.purpose = run.plan.purpose
         result = train(run, lease)
     counts = result.model_dump(include={"steps", "episodes", "resumed"})
     invocation.answer({"checkpoint": str(run_dir / result.checkpoint), **counts})
@@ -93,7 +110,7 @@ def train(run_dir: Path) -> None:
 @option_flags(SHARED_OPTIONS)
 @plan_flag
 def prepare(run_root: str | None, store: str | None, site_file: str | None, resolved: str | None, **flags: Any) -> None:
-    site = Site() if resolved else site_from(site_file)
+    site = Site() if resolved else site_from(site_file, flags)
     if resolved:
         plan = RunPlan.model_validate_json(resolved)
     else:
@@ -128,6 +145,8 @@ def score(benchmark: str, file: Path, site_file: str | None) -> None:
 @click.option("--retention", hidden=True, default="{}")  # the site file's, from the operator
 def publish(run_dir: Path, store: str | None, retention: str) -> None:
     run, keep = load_run(run_dir), Retention.model_validate_json(retention)
+    if not run.training:  # then it is here that the run's packages are listed
+        use_code_of(run_dir)
     from trinity_ops.stages.publish.publish import apply_retention, publish, store_of
 
     opened = store_of(run, store)

@@ -56,8 +56,10 @@ def _private_home(folder: Path) -> dict[str, str]:
     """
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     home = Path.home()
-    if not (folder / ".aws").is_symlink():
-        (folder / ".aws").symlink_to(home / ".aws")  # no variable moves the tokens of `aws sso login`
+    # No variable moves the tokens of `aws sso login`, or all of git's credentials.
+    for name in (".aws", ".gitconfig", ".git-credentials", ".config"):
+        if not (folder / name).is_symlink() and (name == ".aws" or (home / name).exists()):
+            (folder / name).symlink_to(home / name)
     still_the_users = {
         "XDG_CACHE_HOME": home / ".cache",  # models, data sets and the hub token
         "NETRC": home / ".netrc",

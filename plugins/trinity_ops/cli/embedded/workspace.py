@@ -32,6 +32,8 @@ def local_site(site: Site, home: Path, store: str | None, *, scheduled: bool, op
         run_root=str(absolute(site.run_root or home / "runs")),
         store=store or site.store or str(home / "store"),
         benchmarks=benchmarks,
+        code=site.code,
+        reruns=site.reruns if scheduled else 0,
         retention=site.retention,
         retries=site.retries,
         retry_delay_seconds=site.retry_delay_seconds,
