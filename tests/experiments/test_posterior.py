@@ -1,5 +1,6 @@
 import math
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -7,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.experiment_trials import binary_rates, bisect, bisection_rates
 from trinity_ops.experiments.noise import Noise
-from trinity_ops.experiments.posterior import Belief, Level, Levels, Measurement, assess, conclude
+from trinity_ops.experiments.posterior import Belief, Collapses, Level, Levels, Measurement, assess, conclude
 
 GOOD, BAD = 0.5, 0.27
 NIGHTS = Levels(Level(GOOD, 14), Level(BAD, 1), Noise(0.02, 13))
@@ -16,7 +17,8 @@ NO_NIGHTS = Levels(typical_noise=0.03)
 SCORES = st.integers(0, 100).map(lambda solved: solved / 100)
 LEVEL = st.none() | st.builds(Level, SCORES, st.integers(1, 60))
 NOISE = st.none() | st.builds(Noise, st.sampled_from([0, 1e-4, 0.02]), st.integers(0, 60))
-LEVELS = st.builds(Levels, LEVEL, LEVEL, NOISE, st.sampled_from([None, 0.02]), st.sampled_from([0, 0.005]))
+COLLAPSES = st.sampled_from([None, Collapses(0.205, 0.1)])
+LEVELS = st.builds(Levels, LEVEL, LEVEL, NOISE, st.sampled_from([None, 0.02]), st.sampled_from([0, 0.005]), COLLAPSES)
 RUNS = st.lists(st.builds(Measurement, st.integers(0, 8), SCORES, st.booleans()), max_size=12)
 
 
@@ -68,6 +70,16 @@ def test_older_runs_point_the_way_but_do_not_convict():
     found, tried = bisect(32, broken_at(21), NIGHTS, older=older)
     assert (found.outcome, found.first) == ("commit", 21) and len(tried) <= 2
     assert bisect(32, broken_at(0), NIGHTS, older=older)[0].outcome == "not the code"
+
+
+@pytest.mark.parametrize("base", [0.05, BAD])
+def test_a_good_commit_whose_run_fails_to_learn_is_not_blamed_where_that_is_known_to_happen(base):
+    def blamed(levels):
+        unlucky = [base]
+        return bisect(32, lambda commit: unlucky.pop() if unlucky else broken_at(25)(commit), levels)[0].likeliest
+
+    assert blamed(NIGHTS) != 25
+    assert blamed(replace(NIGHTS, collapses=Collapses(base, 0.1))) == 25
 
 
 def test_a_gain_is_not_blamed():

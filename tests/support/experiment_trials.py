@@ -10,9 +10,9 @@ import numpy as np
 from trinity_ops.experiments.differences import compare_arms
 from trinity_ops.experiments.noise import noise_of, pooled
 from trinity_ops.experiments.parting import parting_step
-from trinity_ops.experiments.posterior import Level, Levels, Measurement, assess, conclude, default_budget
+from trinity_ops.experiments.posterior import Collapses, Level, Levels, Measurement, assess, conclude, default_budget
 
-LEVEL, DEVIATION = 0.5, 0.016
+LEVEL, DEVIATION, BASE = 0.5, 0.016, 0.18
 
 
 def called_different(trials, arms=1, seeds=3, reference_seeds=None, nights=0, correlation=0.0, spread=1.0, drop=0.0):
@@ -59,13 +59,14 @@ def bisection_rates(trials, commits=32, drop=3.0, nights=(60, 60), typical=None,
         return chance.gauss(LEVEL - drop * DEVIATION * is_bad, DEVIATION)
 
     def run(is_bad):
-        return value(is_bad) - (20 * DEVIATION if chance.random() < collapses else 0)
+        return chance.gauss(BASE, DEVIATION / 4) if chance.random() < collapses else value(is_bad)
 
     def levels():
         good, bad = ([value(is_bad) for _ in range(count)] for is_bad, count in enumerate(nights))
         noise = pooled(noise_of(good), noise_of(bad))
         known = [Level(fmean(each), len(each)) if each else None for each in (good, bad)]
-        return Levels(*known, noise if noise.freedom else None, typical and typical * DEVIATION)
+        told = Collapses(BASE, collapses) if collapses else None
+        return Levels(*known, noise if noise.freedom else None, typical and typical * DEVIATION, collapses=told)
 
     return _rates(trials, commits, cause, run, levels, "continuous")
 

@@ -13,6 +13,13 @@ class Level(NamedTuple):
     nights: int
 
 
+class Collapses(NamedTuple):
+    """Runs that fail to learn by chance, on any commit. They count for neither the levels nor the noise."""
+
+    value: float  # what such a run gives: for a score, the base model's
+    share: float  # of runs, above 0 and below 1
+
+
 @dataclass(frozen=True)
 class Levels:
     """Any of these may be unknown. A night that counts here must not be passed as a measurement as well."""
@@ -22,3 +29,4 @@ class Levels:
     noise: Noise | None = None
     typical_noise: float | None = None  # a guess within a factor of about two, such as the held-out sampling noise
     least_noise: float = 0.0
+    collapses: Collapses | None = None

@@ -4,6 +4,7 @@ The good level, the size of the drop and the noise are unknown, and are integrat
 """
 
 import math
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ DROP_VARIANCES = (0.35 * DROPS) ** 2
 NOISE_STEP = 0.2  # between the deviations that are tried, in logarithms
 TYPICAL_NOISE_SPREAD, TYPICAL_NOISE_FREEDOM = 0.6, 4  # Student's distribution, in logarithms
 OUTCOME_BINS = 16
+MOST_COLLAPSES = 3  # among the good runs, and again among the bad
 
 # The priors of how often a good commit fails, and of how often a bad one passes: each rate with its weight.
 GOOD_FAILS = {0.002: 0.7, 0.03: 0.15, 0.1: 0.1, 0.2: 0.05}
@@ -41,7 +43,7 @@ class Fit(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """The nights and runs on one side of each split. The axes are the split, the deviation and the drop."""
+    """The nights and runs on one side of each split. The axes are split, collapses, deviation and drop."""
 
     runs: Floats
     mean: Floats
@@ -67,8 +69,9 @@ def _fit_passes(values: Floats, is_member: Flags, level: Level, prior: dict[floa
 
 def fit_continuous(values: Floats, is_bad: Flags, levels: Levels) -> Fit:
     """Fit normal values at two levels, with a flat prior on the good one. There must be a value or a known level."""
-    good = _group(values, ~is_bad, levels.good or NO_NIGHTS)
-    bad = _group(values, is_bad, levels.bad or NO_NIGHTS)
+    has_collapsed, log_collapse_prior = _collapses(values, is_bad, levels)
+    good = _group(values, ~is_bad[:, None] & ~has_collapsed, levels.good or NO_NIGHTS)
+    bad = _group(values, is_bad[:, None] & ~has_collapsed, levels.bad or NO_NIGHTS)
     deviations = _deviations(values, levels)[:, None]
     runs = good.runs + bad.runs
 
@@ -79,28 +82,56 @@ def fit_continuous(values: Floats, is_bad: Flags, levels: Levels) -> Fit:
     drop = shrinkage * DROPS + (1 - shrinkage) * seen_drop
     drop_variance = shrinkage * DROP_VARIANCES
 
+    squares = good.squares + bad.squares
+    if levels.collapses:
+        squares += (has_collapsed @ (values - levels.collapses.value) ** 2)[..., None, None]
+    misfit = squares / deviations**2 + precision * shrinkage * (seen_drop - DROPS) ** 2
     terms = len(values) + bool(levels.good) + bool(levels.bad) - 1
-    misfit = (good.squares + bad.squares) / deviations**2 + precision * shrinkage * (seen_drop - DROPS) ** 2
-    log_prior = _log_prior(deviations, levels) + np.log(DROP_WEIGHTS)
+    log_prior = _log_prior(deviations, levels) + np.log(DROP_WEIGHTS) + log_collapse_prior[..., None, None]
     log_is_drop = log_ndtr(drop / np.sqrt(drop_variance))
-    log_joint = log_prior + log_is_drop + (np.log(shrinkage) - misfit) / 2 - terms * np.log(deviations)
+    log_joint = log_prior + log_is_drop + (np.log(shrinkage / runs) - misfit) / 2 - terms * np.log(deviations)
     log_likelihood, weights = _normalised(log_joint.reshape(len(is_bad), -1))
 
     centre = (good.runs * good.mean + bad.runs * bad.mean) / runs
     offsets = np.stack([bad.runs, -good.runs]) / runs  # of each level from the centre, in drops
     means = centre + offsets * drop * deviations
     spreads = deviations * np.sqrt(1 + 1 / runs + offsets**2 * drop_variance)
+    if levels.collapses:
+        means = np.stack([means, np.full_like(means, levels.collapses.value)], axis=-1)
+        spreads = np.stack(np.broadcast_arrays(spreads, deviations), axis=-1)
+        weights = np.stack([weights * (1 - levels.collapses.share), weights * levels.collapses.share], axis=-1)
+    weights = weights.reshape(len(is_bad), -1)
     shape = (2, *weights.shape)
     plausibility = np.exp(log_likelihood - log_likelihood.max())
     if_good, if_bad = _binned(means.reshape(shape), spreads.reshape(shape), weights, plausibility)
     return Fit(log_likelihood, if_good, if_bad)
 
 
+def _collapses(values: Floats, is_bad: Flags, levels: Levels) -> tuple[Flags, Floats]:
+    """Return, for each split, the sets of runs that may have collapsed, and the logarithms of their prior odds.
+
+    Only the likeliest sets are tried: on each side, the few runs that lie nearest to a collapse.
+    """
+    if not levels.collapses:
+        return np.zeros_like(is_bad[:, None]), np.zeros((len(is_bad), 1))
+    nearness = np.abs(values - levels.collapses.value).argsort().argsort()
+    is_as_near = nearness[:, None] <= nearness
+    rank_on_side = np.where(is_bad, is_bad.astype(int) @ is_as_near, (~is_bad).astype(int) @ is_as_near)
+    counts = np.array(list(product(range(MOST_COLLAPSES + 1), repeat=2)))
+    has_collapsed = rank_on_side[:, None] <= np.where(is_bad[:, None], counts[:, 1:], counts[:, :1])
+
+    total = counts.sum(axis=1)
+    leaves_a_level = (total < len(values)) | bool(levels.good or levels.bad)
+    is_possible = (has_collapsed.sum(axis=2) == total) & leaves_a_level
+    log_odds = math.log(levels.collapses.share / (1 - levels.collapses.share))
+    return has_collapsed & is_possible[..., None], np.where(is_possible, total * log_odds, -np.inf)
+
+
 def _group(values: Floats, is_member: Flags, level: Level) -> _Group:
-    runs = is_member.sum(axis=1) + float(level.nights)
+    runs = is_member.sum(axis=-1) + float(level.nights)
     mean = (is_member @ values + level.nights * level.mean) / np.maximum(runs, 1)
-    squares = (is_member * (values - mean[:, None]) ** 2).sum(axis=1) + level.nights * (level.mean - mean) ** 2
-    return _Group(*(each[:, None, None] for each in (runs, mean, squares)))
+    squares = (is_member * (values - mean[..., None]) ** 2).sum(axis=-1) + level.nights * (level.mean - mean) ** 2
+    return _Group(*(each[..., None, None] for each in (runs, mean, squares)))
 
 
 def _deviations(values: Floats, levels: Levels) -> Floats:
@@ -141,7 +172,10 @@ def _binned(means: Floats, spreads: Floats, weights: Floats, plausibility: Float
     mass = np.cumsum(np.tile(np.repeat(shares[matters], len(nodes)), len(means))[order])
     edges = points[order][np.searchsorted(mass, mass[-1] * np.arange(1, OUTCOME_BINS) / OUTCOME_BINS)]
 
-    below = np.einsum("sc,gsce->gse", weights, ndtr((edges - means[..., None]) / spreads[..., None]))
+    below = np.zeros((*means.shape, len(edges)))
+    is_live = weights > 1e-9  # most are not, and this is the costly step
+    below[:, is_live] = ndtr((edges - means[:, is_live, None]) / spreads[:, is_live, None])
+    below = np.einsum("sc,gsce->gse", weights, below)
     chances: Floats = np.diff(below, prepend=0.0, append=1.0).clip(min=0)
     return chances
 

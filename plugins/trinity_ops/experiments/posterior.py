@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from scipy.special import entr, softmax
 
+from trinity_ops.experiments.levels import Collapses as Collapses
 from trinity_ops.experiments.levels import Level as Level
 from trinity_ops.experiments.levels import Levels as Levels
 from trinity_ops.experiments.likelihoods import Fit, Flags, Floats, fit_binary, fit_continuous
@@ -47,7 +48,7 @@ class Conclusion(BaseModel):
 
 
 class _Hypotheses(NamedTuple):
-    """Each has an entry for each hypothesis. The first ones blame commits 1, 2 and so on, and the rest the world."""
+    """Each has an entry for each hypothesis. The first ones blame commits 1, 2 and so on, and the rest do not."""
 
     first_bad_today: Integers  # 0 if all are bad, and one past the last commit if none is
     first_bad_earlier: Integers  # for the runs that are not fresh
@@ -109,6 +110,8 @@ def _check(commits: int, measurements: Sequence[Measurement], levels: Levels, ki
         raise ValueError("There is no commit between the good one and the bad one.")
     if any(level and (level.nights < 1 or not math.isfinite(level.mean)) for level in (levels.good, levels.bad)):
         raise ValueError(f"A level needs a finite mean of at least one night: {levels}")
+    if levels.collapses and not 0 < levels.collapses.share < 1:
+        raise ValueError(f"The share of runs that collapse must lie between 0 and 1: {levels.collapses}")
     for each in measurements:
         is_valid = each.value in (0, 1) if kind == "binary" else math.isfinite(each.value)
         if not is_valid or not 0 <= each.commit <= commits:
