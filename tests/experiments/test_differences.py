@@ -27,7 +27,7 @@ def compare(reference, arm, borrowed=None, least_noise=0.001, **more):
         {"seeds": 2, "spread": 0.0},
         {"seeds": 2, "reference_seeds": 10},
         {"seeds": 1, "reference_seeds": 4},
-        {"seeds": 3, "arms": 8},
+        pytest.param({"seeds": 3, "arms": 8}, marks=pytest.mark.lengthy),
         {"seeds": 3, "correlation": 0.8},
         {"seeds": 3, "nights": 60, "spread": 3.0},
     ],

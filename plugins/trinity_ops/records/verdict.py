@@ -79,4 +79,5 @@ class Verdict(BaseModel):
     bounds: list[BoundResult] = Field(default_factory=list)
     diagnoses: list[Diagnosis] = Field(default_factory=list)
     baseline: list[str] = Field(default_factory=list)  # the runs that the score was judged against
+    reruns: dict[str, float] = Field(default_factory=dict)  # of a doubtful night: each run with its score
     control: str | None = None  # what the base model's score says about the evaluation itself

@@ -42,6 +42,7 @@ class RunEntry(msgspec.Struct, kw_only=True):
     low: float | None = None
     high: float | None = None
     tasks: int = 0
+    rerun_scores: list[float] = []  # with other seeds, when the night was doubtful
     base_score: float | None = None
     is_below_base: bool = False  # clearly, paired by task
     speeds: dict[str, Speed] = {}
@@ -83,6 +84,7 @@ def entry_of(summary: "Summary") -> RunEntry:
     entry.score, entry.low, entry.high = scores.last.solved.value, scores.last.solved.low, scores.last.solved.high
     entry.tasks, entry.base_score = scores.last.tasks, scores.first.solved.value
     entry.is_below_base = bool(scores.change and (scores.change.solved.high or 0) < 0)
+    entry.rerun_scores = list(summary.verdict.reruns.values())
     entry.seed, entry.gpu_hours = results.seed, results.gpu_hours
     placement = results.placement
     entry.resumed = training.resumed or scores.resumed

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import fmean
 
 from trinity_ops.records.verdict import Check, Measure, Status, Trend, Verdict
 from trinity_ops.store.baseline_policy import BaselinePolicy
 from trinity_ops.store.run_entry import SPEEDS, RunEntry
 from trinity_ops.verdict.baseline import History, history_of, joins_series
-from trinity_ops.verdict.shifts import DOWN, MIN_NIGHTS, Observation, Reading, Sensitivity, ShiftDetector
+from trinity_ops.verdict.shifts import DOWN, MIN_NIGHTS, Observation, Reading, Sensitivity, ShiftDetector, runs_of
 
 SCORE_ALARM = 0.002
+RECOMMENDED_RERUNS = 3
 # Speeds are judged in logarithms, and must also change by a tenth.
 SPEED_SENSITIVITY = Sensitivity(alarm=0.0001, least_noise=0.002, least_outlier_scale=0.05, least_shift=-math.log(0.9))
 
 
 def judge(tonight: RunEntry, earlier: Sequence[RunEntry], policy: BaselinePolicy) -> Verdict:
     """Return tonight's verdict. `earlier` are the benchmark's runs before it, oldest first."""
-    series = [run for run in earlier if run.comparison_key == tonight.comparison_key]
-    history = history_of([*series, tonight], policy).before(tonight.run)  # a reset may start at this very run
+    series, history = _series_before(tonight, earlier, policy)
     joins = joins_series(tonight, series)
     score = read_score(tonight, history, joins)
     speeds = [_check_speed(measure, tonight, history, joins) for measure in SPEEDS if measure in tonight.speeds]
@@ -33,6 +34,24 @@ def judge(tonight: RunEntry, earlier: Sequence[RunEntry], policy: BaselinePolicy
     return verdict
 
 
+def is_doubtful(
+    tonight: RunEntry, earlier: Sequence[RunEntry], policy: BaselinePolicy, most_reruns: int = RECOMMENDED_RERUNS
+) -> bool:
+    """Return whether tonight should be run once more with another seed, given its `rerun_scores` so far."""
+    if tonight.score is None or tonight.is_below_base or len(tonight.rerun_scores) >= most_reruns:
+        return False
+    series, history = _series_before(tonight, earlier, policy)
+    detector = replay(history, score_sensitivity(tonight.tasks), observed_score)
+    return joins_series(tonight, series) and detector.is_doubtful(observed_score(tonight))
+
+
+def _series_before(
+    tonight: RunEntry, earlier: Sequence[RunEntry], policy: BaselinePolicy
+) -> tuple[list[RunEntry], History]:
+    series = [run for run in earlier if run.comparison_key == tonight.comparison_key]
+    return series, history_of([*series, tonight], policy).before(tonight.run)  # a reset may start at this very run
+
+
 def status_of(tonight: RunEntry, score: Status | None, *speeds: Status | None) -> Status:
     return "regressed" if tonight.is_below_base or "regressed" in speeds else score or "new"
 
@@ -44,7 +63,7 @@ def score_sensitivity(tasks: int) -> Sensitivity:
 
 
 def observed_score(run: RunEntry) -> Observation:
-    return Observation(run.run, run.score or 0.0, is_sound=not run.is_below_base)
+    return Observation(run.run, run.score or 0.0, is_sound=not run.is_below_base, reruns=tuple(run.rerun_scores))
 
 
 def read_score(tonight: RunEntry, history: History, joins: bool = True) -> Reading:
@@ -79,9 +98,9 @@ def _check(measure: Measure, value: float, reading: Reading, to_unit: Callable[[
         return check
     check.usual, check.smallest_drop = to_unit(reading.usual), reading.margin
     if reading.shift:
-        nights = reading.shift.nights
+        nights, runs = reading.shift.nights, runs_of(reading.shift.nights)
         check.since, check.nights_since = nights[0].run, len(nights)
-        check.mean_since = sum(to_unit(night.value) for night in nights) / len(nights)
+        check.mean_since = sum(map(to_unit, runs)) / len(runs)
     return check
 
 
@@ -114,6 +133,8 @@ def _headline(tonight: RunEntry, checks: Sequence[Check], nights: Sequence[RunEn
             ]
         else:
             parts = [f"solved {score.value:.1%}, {change} (a drop of {score.drop()} would show at once)"]
+    if tonight.rerun_scores:
+        parts.append(_reruns(tonight.rerun_scores, score))
     if tonight.is_below_base:
         parts.append(_below_base(tonight, nights))
     elif score.usual is None:
@@ -123,6 +144,14 @@ def _headline(tonight: RunEntry, checks: Sequence[Check], nights: Sequence[RunEn
             fall = f"fell {1 - speed.value / speed.usual:.0%} to {speed.amount(speed.value)}"
             parts.append(f"{speed.measure} {fall}, {speed.onset()}")
     return "; ".join(parts)
+
+
+def _reruns(scores: Sequence[float], score: Check) -> str:
+    reruns = "a rerun with another seed" if len(scores) == 1 else f"{len(scores)} reruns with other seeds"
+    solved = ", ".join(f"{each:.1%}" for each in scores)
+    findings = {"regressed": ": the drop stands", None: ""}
+    finding = findings.get(score.status, ": no drop shows")
+    return f"{reruns} solved {solved}, so tonight's mean is {fmean([score.value, *scores]):.1%}{finding}"
 
 
 def _below_base(tonight: RunEntry, nights: Sequence[RunEntry]) -> str:

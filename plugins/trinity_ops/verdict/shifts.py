@@ -1,5 +1,6 @@
 """Follow one measure from night to night, and notice when its level shifts. docs/verdicts.md explains the method."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ LAPSE_FACTOR = 0.02  # a shift whose p-value is not this far below the alarm's m
 NEW_LEVEL_P = 1e-6  # a level that is too high by chance would keep all later nights red
 NEW_LEVEL_NIGHTS = 14  # after which a gain that is still in doubt joins the old level
 RECOVERY_NIGHTS, RECOVERY_LOG_ODDS = 3, 5
+DOUBTFUL_P = 0.11  # a night that is lower than this is worth a rerun, and about this share of healthy nights is
 
 DOWN, UP = -1, 1
 
@@ -25,6 +27,11 @@ class Observation(NamedTuple):
     run: str
     value: float
     is_sound: bool = True  # one that is not is judged, and never joins the baseline
+    reruns: tuple[float, ...] = ()  # with other seeds. They are evidence of a shift, and never join the baseline
+
+    @property
+    def runs(self) -> tuple[float, ...]:
+        return (self.value, *self.reruns)
 
 
 @dataclass(frozen=True)
@@ -59,6 +66,11 @@ class Reading(NamedTuple):
     usual: float | None = None  # None while the baseline is too short
     margin: float | None = None  # the drop that one night alone would show
     shift: Shift | None = None
+
+
+def runs_of(nights: Sequence[Observation]) -> list[float]:
+    """Return the values of some nights and of their reruns."""
+    return [value for night in nights for value in night.runs]
 
 
 class ShiftDetector:
@@ -102,6 +114,25 @@ class ShiftDetector:
         direction = self._direction_alone(run)
         return self._reading(Shift(direction, [run]) if direction else None)
 
+    def is_doubtful(self, tonight: Observation) -> bool:
+        """Whether another run could well make or clear a drop. Tonight is not added to the series."""
+        reading = self._copy().observe(tonight)
+        if reading.usual is None:
+            return False
+        if reading.shift and reading.shift.direction == DOWN:
+            _, p = self._test(reading.baseline, reading.shift.nights)
+            return p > LAPSE_FACTOR * self._sensitivity.alarm
+        if self._shift and self._shift.direction == DOWN and not tonight.reruns:
+            return True  # one lucky run must not end a regression
+        direction, p = self._test(reading.baseline, [tonight])
+        return direction == DOWN and p < DOUBTFUL_P
+
+    def _copy(self) -> "ShiftDetector":
+        other = copy.copy(self)
+        other._pinned, other._steady = list(self._pinned), list(self._steady)
+        other._shift = self._shift and Shift(self._shift.direction, list(self._shift.nights))
+        return other
+
     def _baseline(self, leave_out: int = 0) -> list[Observation]:
         return self._pinned[-WINDOW:] or self._steady[: len(self._steady) - leave_out][-WINDOW:]
 
@@ -141,10 +172,10 @@ class ShiftDetector:
         """Whether the last few nights are much likelier at the usual level than at the shifted one."""
         usual = self._sample(self._baseline())
         noise, _ = self._noise(usual)
-        shifted = median(night.value for night in shift.nights[-WINDOW:])
+        shifted = median(runs_of(shift.nights[-WINDOW:]))
         needed, log_odds = min(len(shift.nights), RECOVERY_LOG_ODDS), 0.0
         for night in reversed([*shift.nights[1:], tonight][-RECOVERY_NIGHTS:]):
-            log_odds += ((night.value - shifted) ** 2 - (night.value - usual.mean) ** 2) / (2 * noise**2)
+            log_odds += sum((run - shifted) ** 2 - (run - usual.mean) ** 2 for run in night.runs) / (2 * noise**2)
             if log_odds > needed:
                 return True
         return False
@@ -178,7 +209,7 @@ class ShiftDetector:
 
     def _test(self, baseline: Sequence[Observation], nights: Sequence[Observation]) -> tuple[int, float]:
         """Return the direction in which `nights` lie from the baseline, and the one-sided p-value of Student's test."""
-        usual, recent = self._sample(baseline), self._sample(nights)
+        usual, recent = self._sample(baseline), self._sample_of(runs_of(nights))
         noise, freedom = self._noise(usual, recent)
         change = recent.mean - usual.mean
         if abs(change) <= self._sensitivity.least_shift:
@@ -195,7 +226,9 @@ class ShiftDetector:
         return max(deviation, self._sensitivity.least_noise), freedom
 
     def _sample(self, nights: Sequence[Observation]) -> Sample:
-        values = [night.value for night in nights]
+        return self._sample_of([night.value for night in nights])
+
+    def _sample_of(self, values: Sequence[float]) -> Sample:
         centre = median(values)
         scale = 1.4826 * median([abs(value - centre) for value in values])  # estimates a normal deviation
         reach = OUTLIER_DEVIATIONS * max(scale, self._sensitivity.least_outlier_scale)
