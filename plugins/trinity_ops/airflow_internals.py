@@ -24,6 +24,21 @@ def task_state(task: Any) -> str | None:
     return next(iter(states.get(task.run_id, {}).values()), None)
 
 
+def count_active_runs(dag_id: str, run_ids: list[str]) -> int:
+    """Count those DAG runs that are queued or running. A trigger has no task instance to ask with."""
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    return RuntimeTaskInstance.get_dr_count(dag_id=dag_id, run_ids=run_ids, states=["queued", "running"])
+
+
+def trigger_dag_run(dag_id: str, run_id: str, conf: dict[str, Any], note: str) -> None:
+    """Start a DAG run from a task, unless it exists. The public operator can start one, and must then end."""
+    from airflow.sdk.execution_time import task_runner
+    from airflow.sdk.execution_time.comms import TriggerDagRun
+
+    task_runner.SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf=conf, note=note))
+
+
 def create_database() -> None:
     """Do what `airflow db migrate` does, without the seconds that another process takes to start."""
     from airflow.utils.db import initdb

@@ -9,12 +9,25 @@ from airflow.sdk import DAG, Context, CronTriggerTimetable, Param, TaskGroup
 
 from trinity_ops import operators
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS, CheckpointOptions
-from trinity_ops.config.names import CHECKPOINT_RUNS, DIGEST_DAG, ROLLOUT_RUNS, dag_id_of
+from trinity_ops.config.names import (
+    BISECT_DAG,
+    CHECKPOINT_RUNS,
+    DIGEST_DAG,
+    EXPERIMENT_DAG,
+    PLAN_TASK,
+    ROLLOUT_RUNS,
+    TRIAL_DAG,
+    TRIALS_TASK,
+    dag_id_of,
+)
 from trinity_ops.config.options import Options, RolloutOptions
 from trinity_ops.config.plan import check_benchmark
 from trinity_ops.config.site import Site, load_site
+from trinity_ops.config.study_options import BisectOptions, ExperimentOptions
+from trinity_ops.operators import studies
 from trinity_ops.operators.forms import trigger_form
 from trinity_ops.operators.stages import AnalyzeConfOperator
+from trinity_ops.operators.trials import TrialConfigOperator
 
 # A backfill would record today's code under earlier dates.
 _ALL_BUT_BACKFILLS = ("scheduled", "manual", "operator_triggered", "asset_triggered", "asset_materialization")
@@ -28,7 +41,35 @@ def benchmark_dag(name: str) -> DAG:
     cron, form = site.schedule_for(benchmark), trigger_form(Options)
     limits: dict[str, Any] = {"max_active_runs": 1, "allowed_run_types": _ALL_BUT_BACKFILLS}
     with _dag(dag_id_of(benchmark.name), benchmark.description, cron, form=form, **limits) as dag:
-        _add_training(benchmark.name, site, use_conf=True)
+        _add_training(benchmark.name, site, _configure(benchmark.name, site, use_conf=True))
+    return dag
+
+
+def experiment_dag() -> DAG:
+    site, form = load_site(), trigger_form(ExperimentOptions) | trigger_form(Options)
+    with _dag(EXPERIMENT_DAG, "Compare settings or commits, with the same seeds.", form=form, paused=False) as dag:
+        plan = studies.PlanExperimentOperator(task_id=PLAN_TASK, **_on_cluster(site))
+        plan >> studies.ExperimentOperator(task_id=TRIALS_TASK, **_retrying(site))
+    return dag
+
+
+def bisect_dag() -> DAG:
+    shared = Options.model_fields.keys() - BisectOptions.model_fields.keys()
+    site, form = load_site(), trigger_form(BisectOptions) | trigger_form(Options, shared)
+    with _dag(BISECT_DAG, "Find the commit behind a regression.", form=form, paused=False) as dag:
+        plan = studies.PlanBisectionOperator(task_id=PLAN_TASK, **_on_cluster(site))
+        plan >> studies.BisectionOperator(task_id=TRIALS_TASK, **_retrying(site))
+    return dag
+
+
+def trial_dag() -> DAG:
+    """Return the DAG that experiments, bisections and reruns start for each of their runs."""
+    site, benchmark = load_site(), "{{ dag_run.conf.get('benchmark', '') }}"
+    # Where a pool has one slot, a night that is due gets it first.
+    settings: dict[str, Any] = {"max_active_runs": 128, "default_args": {"priority_weight": -1}}
+    with _dag(TRIAL_DAG, "One run of an experiment or a bisection.", paused=False, **settings) as dag:
+        configure = TrialConfigOperator(task_id="configure", benchmark=benchmark, **_on_cluster(site))
+        _add_training(benchmark, site, configure)
     return dag
 
 
@@ -66,7 +107,7 @@ def benchmark_tasks(name: str, *, group_id: str | None = None, options: Mapping[
     site = load_site()
     benchmark = site.name_of(name)
     with _PipelineGroup(group_id or benchmark) as group:
-        _add_training(benchmark, site, options=options)
+        _add_training(benchmark, site, _configure(benchmark, site, options=options))
     return group
 
 
@@ -100,11 +141,12 @@ def _in_run(site: Site, run: Any) -> dict[str, Any]:
     return _on_cluster(site) | {"run_dir": run["run_dir"]}
 
 
-def _add_training(benchmark: str, site: Site, **settings: Any) -> None:
-    # Outputs stand in for values that exist only once the task has run, hence Any.
-    run: Any = operators.TrinityConfigOperator(
-        task_id="configure", benchmark=benchmark, **settings, **_on_cluster(site)
-    ).output
+def _configure(benchmark: str, site: Site, **settings: Any) -> operators.TrinityConfigOperator:
+    return operators.TrinityConfigOperator(task_id="configure", benchmark=benchmark, **settings, **_on_cluster(site))
+
+
+def _add_training(benchmark: str, site: Site, configure: operators.TrinityConfigOperator) -> None:
+    run: Any = configure.output  # outputs stand in for values that exist only once the task has run, hence Any
     job = _in_run(site, run)
     train = operators.TrinityTrainOperator(
         task_id="train", time_limit=run["training_time_limit"], pool=site.training_pool, **job
@@ -126,7 +168,8 @@ def _add_evaluation(name: str, site: Site, run: Any) -> operators.VllmServeOpera
         task_id="stop_server", server=server, ray_conn_id=site.ray_conn_id, **_retrying(site)
     )
     analyze = operators.AnalyzeRolloutsOperator(task_id="analyze", path=run["run_dir"], **job)
-    assets = [operators.published_runs(), operators.published_runs(name)]
+    is_trial = serve.dag_id == TRIAL_DAG  # what waits for a published run must not act on an experiment's
+    assets = [] if is_trial else [operators.published_runs(), operators.published_runs(name)]
     publish = operators.PublishArtifactsOperator(task_id="publish", outlets=assets, **job)
     verdict = _verdict(name, site)
 

@@ -54,24 +54,30 @@ def finished_run(
     verl="0.8.0",
     benchmark="countdown",
     purpose="nightly",
+    code=None,
     **options,
 ):
     """A run folder that is ready to be published."""
-    plan, chance = plan_for(benchmark, **options), random.Random(night)
+    plan = plan_for(benchmark, **options)
     if "site" not in options:  # made-up scores are not held to the published curves
         plan.checks = []
-    held_out = Taskset(rows=tasks, sha256="ab" * 32)
     run_plan = plan_training(plan, purpose)
+    run_plan.code = code or {}
     run = Run(
         path=Path(root, run_id(night, benchmark)),
         id=run_id(night, benchmark),
         plan=run_plan,
         training=TrainingInputs(steps=40, tasks=Taskset(rows=1000, sha256="cd" * 32)),
-        weights={"base": Weights(folder="/models/base"), "trained": Weights(folder="model")},
-        held_out={benchmark: {"test": held_out}},
         server=ServerSettings.of(run_plan),
     )
-    folder = run.folder
+    return finish(run, solved, base, tasks, speed, verl, random.Random(night))
+
+
+def finish(run, solved=50, base=20, tasks=100, speed=1000, verl="0.8.0", chance=None):
+    """Fill a configured run's folder as its stages would."""
+    plan, folder, chance = run.plan.training, run.folder, chance or random.Random(run.id)
+    run.weights = {"base": Weights(folder="/models/base"), "trained": Weights(folder="model")}
+    run.held_out = {run.plan.name: {"test": Taskset(rows=tasks, sha256="ab" * 32)}}
     run.save()
     write_atomically(folder.trinity_log, "a log\n")
     config_file.write(run, "namespace")

@@ -18,6 +18,8 @@ from trinity_ops.cli.invocation import invocation
 # Each one's module in commands/, and its line in the help.
 COMMANDS = {
     "run": ("run", "Run a benchmark's DAG once, or score a checkpoint, and print the verdict."),
+    "experiment": ("studies", "Compare settings or commits, each with the same seeds."),
+    "bisect": ("studies", "Find the commit behind a drop, a failed check or a crash."),
     "up": ("run", "Start Airflow's UI and Ray on this machine, until Ctrl-C."),
     "runs": ("store", "List the published runs, newest first."),
     "compare": ("store", "Compare two published runs, task by task."),
@@ -34,6 +36,7 @@ COMMANDS = {
     "serve": ("evaluation", "Serve a model with vLLM on loopback, until stopped."),
     "evaluate": ("evaluation", "Score a served model on a benchmark's held-out tasks."),
     "publish": ("stages", "Judge a finished run against its history, and publish it."),
+    "survey": ("studies", ""),  # only operators call it
 }
 _RETRYABLE_ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE)
 
@@ -52,7 +55,7 @@ class _LazyGroup(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items() if summary])
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

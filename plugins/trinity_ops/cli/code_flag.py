@@ -3,6 +3,7 @@
 import re
 import subprocess
 from collections.abc import Iterable
+from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import absolute
@@ -28,12 +29,18 @@ def absolute_choice(choice: str) -> str:
     """Make a checkout's path absolute, as jobs run in another folder. Refuse one whose edits would be left out."""
     if not ((match := _REPOSITORY.fullmatch(choice)) and choice[0] in "/.~"):
         return choice
-    checkout = absolute(match["git"]).resolve()
+    checkout = Path(repository_in(match["git"]))
     if not match["ref"] and (checkout / ".git").exists():
         status = ["git", "-C", str(checkout), "status", "--porcelain", "--untracked-files=no"]
         if subprocess.run(status, capture_output=True).stdout:
             raise OpsError(f"{checkout} has uncommitted changes. Commit them, or leave them out with {choice}@HEAD.")
     return f"{checkout}@{match['ref'] or 'HEAD'}"
+
+
+def repository_in(text: str) -> str:
+    if not ((match := _REPOSITORY.fullmatch(text)) and not match["ref"]):
+        raise OpsError(f"{text!r:.80} is not a git URL, or a path that starts with / or a dot.")
+    return str(absolute(text).resolve()) if text[0] in "/.~" else text
 
 
 def allow_choices(site: Site, choices: Iterable[tuple[str, str]]) -> None:

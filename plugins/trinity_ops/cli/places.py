@@ -21,6 +21,7 @@ home_flag = click.option(
     help="Holds the run folders, the store and the logs.",
 )
 store_flag = click.option("--store", metavar="URL", help="A folder or s3://bucket/prefix. Default: the site file's.")
+ray_url_flag = click.option("--ray-url", metavar="URL", help="Use this Ray cluster, with the token in $RAY_AUTH_TOKEN.")
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 

@@ -27,6 +27,8 @@ Rate = Annotated[float, Field(gt=0, lt=1)]
 Group = Annotated[str | None, Field(max_length=100, description="A name that several runs share, to list them by.")]
 Label = Annotated[str | None, Field(max_length=100, description="A few words that the lists and the report show.")]
 
+DEFAULT_SEED = 42
+
 TASKSET = "buffer.explorer_input.taskset"
 ENGINE = "explorer.rollout_model"
 

@@ -12,7 +12,7 @@ from trinity_ops.config import dotted, gpu_split, setting_classes
 from trinity_ops.config.benchmark import Benchmark, Evaluation, Success, Tasks, TaskSource
 from trinity_ops.config.checks import Bound
 from trinity_ops.config.evaluation_options import resolve_evaluation
-from trinity_ops.config.options import ENGINE, TASKSET, TRINITY_KEYS, Options, Profile
+from trinity_ops.config.options import DEFAULT_SEED, ENGINE, TASKSET, TRINITY_KEYS, Options, Profile
 from trinity_ops.config.secret_guard import refuse_secrets
 from trinity_ops.cpu import settings as cpu_settings
 
@@ -22,7 +22,7 @@ _DEFAULTS = {
     "monitor.monitor_type": "tensorboard",  # needs no account
     "trainer.save_hf_checkpoint": "never",  # we merge the shards, so Trinity's float32 export is wasted time
     "trainer.max_checkpoints_to_keep": 2,
-    f"{ENGINE}.seed": 42,
+    f"{ENGINE}.seed": DEFAULT_SEED,
 }
 
 # Later stages rely on these being what the Trinity adapter makes them.

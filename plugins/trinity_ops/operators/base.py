@@ -14,7 +14,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.cluster.jobs import job_command
 from trinity_ops.cluster.leases import LONGEST_WAIT_SECONDS
-from trinity_ops.config.names import TRIAL_DAG
+from trinity_ops.config.names import CAUSE, TAGS, TRIAL_DAG
 from trinity_ops.config.run_plan import Purpose, RunPlan
 from trinity_ops.config.secret_guard import refuse_secrets
 from trinity_ops.hooks.ray import RayHook
@@ -22,9 +22,6 @@ from trinity_ops.operators.links import RayJobLink
 from trinity_ops.records.run_folder import make_run_id
 from trinity_ops.triggers.ray_job import RayJobTrigger
 
-CAUSE = "cause"  # the XCom key under which a failed task tells the verdict why
-TAGS = "tags"  # the XCom key under which the first task tells the verdict the run's purpose, group and label
-CODE = "pinned_code"  # and the one with the commits that it resolved
 HOUR = 3600
 JOB = "ray_job"  # the key of a task's own job in its state store
 # A job enforces its own time limit, and can say more about it. This covers its wait for a node, at most 900 s.

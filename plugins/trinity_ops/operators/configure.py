@@ -7,10 +7,11 @@ from typing import Any
 from airflow.sdk import Context
 
 from trinity_ops.config.documents import parse
+from trinity_ops.config.names import CODE
 from trinity_ops.config.options import Options
 from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
 from trinity_ops.config.site import Site, load_site
-from trinity_ops.operators.base import CODE, RayJobOperator, flags, new_run_dir, purpose_of, refuse_backfill, send_plan
+from trinity_ops.operators.base import RayJobOperator, flags, new_run_dir, purpose_of, refuse_backfill, send_plan
 
 
 class _MakesRunFolder(RayJobOperator):
@@ -62,14 +63,18 @@ class TrinityConfigOperator(_MakesRunFolder):
 
     def arguments(self, context: Context) -> list[str]:
         refuse_backfill(context)
-        site, options = load_site(), parse(Options, dict(self.options or {}), "the operator's options")
+        site = load_site()
+        plan = self.plan(context, site)
+        return [*self._send(context, site, plan), plan.name]
+
+    def plan(self, context: Context, site: Site) -> RunPlan:
+        options = parse(Options, dict(self.options or {}), "the operator's options")
         if self.use_conf:  # Airflow itself accepts any key in silence
             options = parse(Options, context["dag_run"].conf or {}, "the run's conf").over(options)
         purpose, seed = purpose_of(context), None
         if purpose == "nightly":  # with one seed, the nights would understate the noise between runs
             seed = int(f"{context['dag_run'].run_after.astimezone(UTC):%y%m%d%H}")
-        plan = plan_run(site, self.benchmark, options, purpose, seed)
-        return [*self._send(context, site, plan), plan.name]
+        return plan_run(site, self.benchmark, options, purpose, seed)
 
 
 class PrepareCheckpointOperator(_MakesRunFolder):

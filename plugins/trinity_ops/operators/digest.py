@@ -12,10 +12,9 @@ from croniter import croniter
 
 from trinity_ops.base.errors import OpsError, printable
 from trinity_ops.cluster.leases import WAITING
-from trinity_ops.config.names import dag_id_of
+from trinity_ops.config.names import PROGRESS, dag_id_of
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.hooks.store import airflow_store
-from trinity_ops.triggers.ray_job import PROGRESS
 
 if TYPE_CHECKING:
     from trinity_ops.store.run_entry import RunEntry

@@ -7,8 +7,12 @@ from airflow.sdk import BaseOperatorLink, conf
 from trinity_ops.shipped import PAGES_PREFIX
 
 
+def page_url(path: str) -> str:
+    return f"{conf.get('api', 'base_url', fallback='').rstrip('/')}{PAGES_PREFIX}/{path}"
+
+
 def report_url(benchmark: str, run: str) -> str:
-    return f"{conf.get('api', 'base_url', fallback='').rstrip('/')}{PAGES_PREFIX}/runs/{benchmark}/{run}"
+    return page_url(f"runs/{benchmark}/{run}")
 
 
 class RayJobLink(BaseOperatorLink):

@@ -10,13 +10,11 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.config.benchmark import name_of
+from trinity_ops.config.names import CAUSE, CODE, OUTCOME, TAGS, TEXT
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.config.site import load_site
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.operators.base import (
-    CAUSE,
-    CODE,
-    TAGS,
     origin_of,
     purpose_of,
     refuse_backfill,
@@ -27,9 +25,6 @@ from trinity_ops.operators.links import ReportLink, report_url
 
 if TYPE_CHECKING:
     from trinity_ops.stages.publish.outcome import Failure
-
-TEXT = "text"  # the XCom with a finished run's verdict as lines, which a regression does not keep from being pushed
-OUTCOME = "outcome"  # and the one with any run's verdict as JSON
 
 
 class VerdictOperator(BaseOperator):

@@ -18,8 +18,6 @@ from trinity_ops.records.series import series_parts
 from trinity_ops.records.taskset import Taskset
 from trinity_ops.records.verdict import Verdict
 
-_TRINITYS_SEED = 42
-
 
 class Evaluation(BaseModel):
     """One benchmark, scored for each of the run's weights."""
@@ -68,18 +66,18 @@ class Results(BaseModel):
     @property
     def seed(self) -> int | None:
         """The seed of the training rollouts."""
-        return self.settings.get(setting_classes.SEEDS[0], _TRINITYS_SEED) if self.training else None
+        return self.settings.get(setting_classes.SEEDS[0]) if self.training else None
 
     @property
     def gpu_hours(self) -> float | None:
         """What training and serving held, without the wait for it. It is unknown unless both were timed."""
-        shape = [self.settings.get(f"cluster.{key}") for key in ("node_num", "gpu_per_node")]
+        nodes, gpus_each = (self.settings.get(f"cluster.{key}") for key in ("node_num", "gpu_per_node"))
         seconds = self.stage_seconds
-        if None in shape or not seconds.keys() >= {"train", "evaluate"}:
+        if not (nodes and gpus_each and {"train", "evaluate"} <= seconds.keys()):
             return None
         serving_gpus = self.settings.get(f"{ENGINE}.tensor_parallel_size", 1)
         serving_seconds = seconds.get("serve", 0) + seconds["evaluate"]
-        return float(shape[0] * shape[1] * seconds["train"] + serving_gpus * serving_seconds) / 3600
+        return float(nodes * gpus_each * seconds["train"] + serving_gpus * serving_seconds) / 3600
 
     @property
     def serving(self) -> ServingSpeed | None:
@@ -134,6 +132,7 @@ class Summary(RunTags):
     published: datetime = Field(default_factory=lambda: datetime.now(UTC))
     verdict: Verdict
     comparison: Comparison | None = None  # with the latest baseline night, or else the nearest earlier run
+    code_changes: list[str] = Field(default_factory=list)  # lines, for a run that regressed or broke
     results: Results | None = None  # a broken run has none: it is never a score of zero
 
     @property

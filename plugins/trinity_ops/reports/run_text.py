@@ -5,6 +5,7 @@ from typing import Any
 
 from rich.table import Column
 
+from trinity_ops.config.code import describe_code
 from trinity_ops.records.comparison import Comparison
 from trinity_ops.records.scores import Scores
 from trinity_ops.records.summary import Summary
@@ -29,6 +30,8 @@ def describe_run(summary: Summary, report: str) -> list[str]:
     """Return the verdict's line, then the scores, the reasons, and `report`, which is the report's place."""
     verdict, results = summary.verdict, summary.results
     lines = [f"{summary.benchmark} {summary.run}: {verdict.status}: {verdict.headline}"]
+    if code := summary.pinned_code():
+        lines += [f"Code: {describe_code(code)}", *summary.code_changes]
     if not results:
         return lines
     if results.evaluations:
@@ -64,6 +67,7 @@ def verdict_as_json(summary: Summary, location: str) -> dict[str, Any]:
         "benchmark": summary.benchmark,
         "run": summary.run,
         "location": location,
+        "code": summary.pinned_code(),
         **summary.verdict.model_dump(mode="json"),
         "score": scores.last.solved.value if scores else None,
         "base_score": scores.first.solved.value if scores else None,

@@ -11,7 +11,7 @@ RECENT_RUNS = 14
 
 def nights_of(series: Sequence[RunEntry]) -> list[RunEntry]:
     own_dag = _own_dag(series)
-    return [run for run in series if _may_be_night(run) and run.dag_id == own_dag]
+    return [run for run in series if may_be_night(run) and run.dag_id == own_dag]
 
 
 def nightly_series(runs: Sequence[RunEntry]) -> list[RunEntry]:
@@ -19,7 +19,7 @@ def nightly_series(runs: Sequence[RunEntry]) -> list[RunEntry]:
 
     With no scheduled run at all, that is the series that ran most often of late.
     """
-    trained = [run for run in runs if run.comparison_key and _may_be_night(run)]
+    trained = [run for run in runs if run.comparison_key and may_be_night(run)]
     if not trained:
         return []
     scheduled = [run for run in trained if run.purpose == "nightly"]
@@ -30,7 +30,7 @@ def nightly_series(runs: Sequence[RunEntry]) -> list[RunEntry]:
     return nights_of([run for run in runs if run.comparison_key == key])
 
 
-def _may_be_night(run: RunEntry) -> bool:
+def may_be_night(run: RunEntry) -> bool:
     return run.purpose in ("nightly", "manual") and not run.ran_other_code
 
 
@@ -39,7 +39,7 @@ def _own_dag(series: Sequence[RunEntry]) -> str | None:
 
     `trinity-ops run` runs the benchmark's DAG.
     """
-    runs = [run for run in series if _may_be_night(run)]
+    runs = [run for run in series if may_be_night(run)]
     runs = [run for run in runs if run.purpose == "nightly"] or runs
     runs = [run for run in runs if run.dag_id == dag_id_of(run.benchmark)] or runs
     return runs[0].dag_id if runs else None

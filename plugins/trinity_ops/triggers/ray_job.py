@@ -17,14 +17,23 @@ from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.base.processes.children import root_cause
 from trinity_ops.cluster.answers import JobLog
 from trinity_ops.cluster.jobs import Job, JobLost, RayJobs
+from trinity_ops.config.names import PROGRESS
 from trinity_ops.hooks.ray import RayHook
 
 log = logging.getLogger(__name__)
 
-PROGRESS = "progress"  # the XCom with the job's latest line
 LINES_AT_ONCE = 10  # a burst of lines must not hold up the triggerer's other triggers
 SCHEDULER_LOOP_SECONDS = 2
 STATE_LOOKUP_SECONDS = 10  # of the 30 that Airflow gives on_kill
+
+
+def seconds_for_worker_to_exit() -> int:
+    """Return how long a trigger must wait before it fires.
+
+    The worker that deferred can take a heartbeat interval to exit. If the task has been queued again by the time the
+    scheduler hears of that exit, Airflow fails the try.
+    """
+    return conf.getint("workers", "min_heartbeat_interval") + SCHEDULER_LOOP_SECONDS
 
 
 class RayJobTrigger(BaseTrigger):
@@ -65,9 +74,7 @@ class RayJobTrigger(BaseTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        # The worker that deferred can take a heartbeat interval to exit. If the task has been queued again by the time
-        # the scheduler hears of that exit, Airflow fails the try.
-        earliest = time.monotonic() + conf.getint("workers", "min_heartbeat_interval") + SCHEDULER_LOOP_SECONDS
+        earliest = time.monotonic() + seconds_for_worker_to_exit()
         try:
             async with RayHook(self.ray_conn_id).jobs() as jobs:
                 outcome: dict[str, Any] = {"result": await self._wait(jobs)}

@@ -13,9 +13,11 @@ from trinity_ops.records.verdict import Verdict
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.baseline_policy import read_policy
+from trinity_ops.store.nights import may_be_night
 from trinity_ops.store.run_entry import RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.verdict.bounds import check_bounds
+from trinity_ops.verdict.commits import commits_since_healthy
 from trinity_ops.verdict.comparison import Side, compare
 from trinity_ops.verdict.diagnoses import diagnose
 from trinity_ops.verdict.judging import judge
@@ -36,16 +38,19 @@ def unjudged_verdict(results: Results) -> Verdict:
 def add_verdict(summary: Summary, run: Run, metrics: TrainingMetrics, store: Store) -> None:
     """Judge a training run, and put the verdict and the comparison into its summary."""
     tonight = entry_of(summary)
+    known = index.entries(store)
     earlier = [
         entry
-        for entry in index.entries(store)
+        for entry in known
         if entry.benchmark == tonight.benchmark and entry.run < tonight.run and entry.comparison_key
     ]
     summary.verdict = judge(tonight, earlier, read_policy(store, tonight.benchmark))
     if summary.results:
         _add_findings(summary.verdict, summary.results, run, metrics)
+    summary.code_changes = commits_since_healthy(summary, known)
     # The comparison quotes the other run, so it must have the same readers.
-    if quotable := [entry for entry in earlier if entry.dag_id == tonight.dag_id]:
+    quotable = [entry for entry in earlier if entry.dag_id == tonight.dag_id and may_be_night(entry)]
+    if quotable:
         _add_comparison(summary, run, tonight, quotable, store)
 
 

@@ -6,12 +6,12 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.store.folder import MissingStore
-from trinity_ops.web import comparison, downloads, history, run_page
+from trinity_ops.web import comparison, downloads, history, run_page, studies
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.pages import html_page
 
 app = FastAPI(dependencies=[Depends(Visitor)], openapi_url=None)
-for module in (history, run_page, downloads, comparison):
+for module in (history, run_page, downloads, comparison, studies):
     app.include_router(module.router)
 
 

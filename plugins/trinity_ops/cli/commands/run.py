@@ -1,14 +1,13 @@
 """The two subcommands that bring their own Ray and Airflow."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from trinity_ops.base.errors import OpsError, printable
+from trinity_ops.base.errors import OpsError
 from trinity_ops.cli.flags import checkpoint_flags, checkpoint_options_from, option_flags, options_from, site_from
-from trinity_ops.cli.places import absolute_store, home_flag, json_flag, site_flag, store_flag
+from trinity_ops.cli.places import absolute_store, home_flag, json_flag, ray_url_flag, site_flag, store_flag
 from trinity_ops.config.names import CHECKPOINT_RUNS, dag_id_of
 from trinity_ops.config.options import Options
 from trinity_ops.config.run_plan import plan_checkpoint
@@ -20,7 +19,7 @@ from trinity_ops.config.run_plan import plan_checkpoint
 @home_flag
 @store_flag
 @site_flag
-@click.option("--ray-url", metavar="URL", help="Use this Ray cluster, with the token in $RAY_AUTH_TOKEN.")
+@ray_url_flag
 @click.option("--dlc", is_flag=True, help="Form the cluster from the pods of a PAI DLC job. Run this in every pod.")
 @json_flag
 @option_flags()
@@ -53,14 +52,7 @@ def run(
         options = options_from(given).over(Options(node_num=pod.world_size if pod else None))
         conf, needs = options.given(), Needs.of(site.plan(dag, options))
         site.code_for(site.name_of(dag), options)
-    outcome = run_once(dag, conf, needs, site, home, ray_url, pod)
-    if as_json and outcome.verdict:
-        click.echo(json.dumps(outcome.verdict, indent=2))
-    if not outcome.lines:
-        raise OpsError(str(outcome.cause))
-    click.echo("\n".join(map(printable, outcome.lines)), err=as_json)
-    if not outcome.passed:
-        raise SystemExit(1)
+    run_once(dag, conf, needs, site, home, ray_url, pod).show_and_exit(as_json)
 
 
 @click.command()

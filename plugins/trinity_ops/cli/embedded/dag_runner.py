@@ -9,9 +9,7 @@ from typing import Any
 
 from trinity_ops.airflow_internals import create_database
 from trinity_ops.cluster.answers import AnswerKind, answer_line
-from trinity_ops.config.names import CHECKPOINT_RUNS
-from trinity_ops.operators.base import CAUSE
-from trinity_ops.operators.verdict import OUTCOME, TEXT
+from trinity_ops.config.names import CAUSE, CHECKPOINT_RUNS, OUTCOME, TEXT
 from trinity_ops.pipeline import benchmark_dag, checkpoint_dag
 from trinity_ops.triggers import ray_job
 

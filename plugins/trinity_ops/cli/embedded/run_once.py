@@ -1,6 +1,5 @@
 """`trinity-ops run`: one run of the real DAG."""
 
-import asyncio
 import json
 import logging
 import os
@@ -12,13 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from trinity_ops.base.errors import OpsError
+import click
+
+from trinity_ops.base.errors import OpsError, printable
 from trinity_ops.base.processes.children import Child, running
 from trinity_ops.cli.embedded.dlc import Pod
+from trinity_ops.cli.embedded.own_cluster import check_reachable, stop_jobs
 from trinity_ops.cli.embedded.ray_nodes import RayHead, ray_head
 from trinity_ops.cli.embedded.workspace import Needs, airflow_environment, prepare_embedded_ray
 from trinity_ops.cluster.answers import read_answer
-from trinity_ops.cluster.jobs import RayJobs, http_client
 from trinity_ops.config.site import Site
 from trinity_ops.records.run_folder import make_run_id
 
@@ -30,6 +31,15 @@ class Outcome(NamedTuple):
     lines: list[str]  # empty for a run that published no results
     verdict: dict[str, Any] | None = None  # as JSON, if one was stored
     cause: str | None = None  # of a failure
+
+    def show_and_exit(self, as_json: bool) -> None:
+        if as_json and self.verdict:
+            click.echo(json.dumps(self.verdict, indent=2))
+        if not self.lines:
+            raise OpsError(str(self.cause))
+        click.echo("\n".join(map(printable, self.lines)), err=as_json)
+        if not self.passed:
+            raise SystemExit(1)
 
 
 def run_once(
@@ -45,8 +55,8 @@ def run_once(
     with ExitStack() as stack:
         head, token = None, os.environ.get("RAY_AUTH_TOKEN")
         if ray_url:
-            asyncio.run(_check_reachable(ray_url, token))  # a task would wait ten minutes for it
-            stack.callback(_stop_jobs, ray_url, token, started)  # that cluster outlives us
+            check_reachable(ray_url, token)
+            stack.callback(stop_jobs, ray_url, token, [started])
         else:
             logical_gpus = prepare_embedded_ray([needs], pod.world_size if pod else 1)
             if pod and pod.rank:
@@ -77,21 +87,3 @@ def _follow(airflow: Child, launch: str, head: RayHead | None) -> Outcome:
         if head:
             head.child.check_alive()
     raise airflow.failure("ended without a verdict")
-
-
-async def _check_reachable(ray_url: str, token: str | None) -> None:
-    async with http_client(ray_url, token) as http:
-        await RayJobs(http).check()
-
-
-def _stop_jobs(ray_url: str, token: str | None, started: datetime) -> None:
-    """Stop this run's jobs, which are told from all others by its start, to the microsecond."""
-
-    async def stop_all() -> None:
-        async with http_client(ray_url, token) as http:
-            await RayJobs(http).stop_all_with({"run_after": started.isoformat()})
-
-    try:
-        asyncio.run(stop_all())
-    except OpsError as error:
-        log.warning("Could not make sure that the run's Ray jobs have ended: %s", error)

@@ -1,9 +1,7 @@
 """`trinity-ops up`: Airflow's real scheduler, triggerer and UI, beside Ray."""
 
 import fcntl
-import json
 import logging
-import secrets
 import shlex
 import sys
 import time
@@ -12,10 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
-
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.processes.children import LOOPBACK, Child, check_port_is_free, free_ports, running
+from trinity_ops.base.processes.children import Child, check_port_is_free
+from trinity_ops.cli.embedded.airflow_services import USER, airflow_services
 from trinity_ops.cli.embedded.ray_nodes import ray_head
 from trinity_ops.cli.embedded.workspace import Needs, airflow_environment, prepare_embedded_ray
 from trinity_ops.config.names import CHECKPOINT_RUNS, DIGEST_DAG, ROLLOUT_RUNS, dag_id_of
@@ -24,11 +21,7 @@ from trinity_ops.config.site import Site
 
 log = logging.getLogger(__name__)
 
-USER = "admin"
 OTHER_DAGS = (CHECKPOINT_RUNS, ROLLOUT_RUNS, DIGEST_DAG)
-START_SECONDS = 300
-# `airflow standalone` would open the log servers to the network. The UI reads the log files directly instead.
-SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"], ["triggerer", "--skip-serve-logs"])
 
 
 @dataclass(frozen=True)
@@ -58,26 +51,9 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
         log.info("Starting Ray")
         head = stack.enter_context(ray_head(logs / "ray.log", logical_gpus))
 
-        log.info("Starting Airflow")
-        port = port or free_ports(1)[0]
-        url, password = f"http://{LOOPBACK}:{port}", _password(airflow_home)
-        env = airflow_environment(airflow_home, site, head.url, head.token) | {
-            "AIRFLOW__API__HOST": LOOPBACK,
-            "AIRFLOW__API__PORT": str(port),
-            "AIRFLOW__API__BASE_URL": url,
-            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
-            "AIRFLOW__CORE__PARALLELISM": "2",  # each slot is a process, and deferred tasks take none
-        }
-        # Parse before the scheduler starts, or it would act on the schedules of an earlier `up --schedule`.
-        for step in (["db", "migrate"], ["dags", "reserialize"]):
-            with running(f"`airflow {' '.join(step)}`", ["airflow", *step], logs / f"{step[1]}.log", env) as setup:
-                if setup.process.wait():
-                    raise setup.failure("failed")
-        airflow = [
-            stack.enter_context(running(f"Airflow's {name}", ["airflow", name, *more], logs / f"{name}.log", env))
-            for name, *more in SERVICES
-        ]
-        _unpause(airflow, url, password, [*(dag_id_of(plan.benchmark) for plan in plans), *OTHER_DAGS])
+        dag_ids = [*(dag_id_of(plan.benchmark) for plan in plans), *OTHER_DAGS]
+        env = airflow_environment(airflow_home, site, head.url, head.token)
+        airflow, url, password, env = stack.enter_context(airflow_services(airflow_home, logs, env, dag_ids, port))
 
         shell_file = _write_shell_file(airflow_home, env)
         welcome = f"""\
@@ -91,36 +67,6 @@ To trigger a run from another shell:
 
 Ctrl-C stops everything."""
         yield Services([head.child, *airflow], welcome)
-
-
-def _password(airflow_home: Path) -> str:
-    """Return the login's password. It is kept between starts, where Airflow's simple auth manager looks."""
-    file = airflow_home / "simple_auth_manager_passwords.json.generated"
-    if not file.exists():
-        file.write_text(json.dumps({USER: secrets.token_hex(12)}))
-    return str(json.loads(file.read_text())[USER])
-
-
-def _unpause(airflow: list[Child], url: str, password: str, dag_ids: list[str]) -> None:
-    """Return when every service is healthy and every DAG can be triggered."""
-    with httpx.Client(base_url=url, trust_env=False, timeout=30) as http:
-
-        def done() -> bool:
-            for child in airflow:
-                child.check_alive()
-            try:
-                health = http.get("/api/v2/monitor/health").raise_for_status().json()
-                if any(health[part]["status"] != "healthy" for part in ("scheduler", "triggerer", "dag_processor")):
-                    return False
-                login = http.post("/auth/token", json={"username": USER, "password": password}).raise_for_status()
-                http.headers["Authorization"] = f"Bearer {login.json()['access_token']}"
-                for dag_id in dag_ids:
-                    http.patch(f"/api/v2/dags/{dag_id}", json={"is_paused": False}).raise_for_status()
-            except httpx.HTTPError:
-                return False
-            return True
-
-        airflow[0].wait_until(done, START_SECONDS)
 
 
 def _write_shell_file(airflow_home: Path, env: Mapping[str, str | None]) -> Path:

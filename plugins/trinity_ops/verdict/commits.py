@@ -1,0 +1,79 @@
+"""When a regression began, and which commits came between the last healthy night and a run."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from trinity_ops.config.code import Code, short_pin
+from trinity_ops.records.summary import Summary
+from trinity_ops.store.nights import may_be_night, nightly_series
+from trinity_ops.store.run_entry import RunEntry, entry_of
+
+UNHEALTHY = ("regressed", "broken")
+COMMITS_LISTED = 30
+
+
+class Onset(NamedTuple):
+    """The nights around the start of a regression, each oldest first."""
+
+    healthy: list[RunEntry]
+    bad: list[RunEntry]  # never empty: the run itself is the last
+
+
+def onset_of(summary: Summary, known: Sequence[RunEntry]) -> Onset:
+    """Split the nights up to a run. Those that only later proved to be lower are bad, whatever their verdicts said."""
+    run = entry_of(summary)
+    nights = _nights_before(run, known)
+    shifts = [check.since for check in summary.verdict.checks if check.status == "regressed" and check.since]
+    since = min(shifts, default=run.run)
+    if not shifts:
+        for night in reversed(nights):
+            if night.status == run.status:
+                since = night.run
+            elif night.status not in UNHEALTHY or run.status == "broken":
+                break
+    healthy = [night for night in nights if night.run < since and night.status not in UNHEALTHY]
+    alike = [night for night in nights if (night.status == "broken") == (run.status == "broken")]
+    return Onset(healthy, [*(night for night in alike if night.run >= since), run])
+
+
+def _nights_before(run: RunEntry, known: Sequence[RunEntry]) -> list[RunEntry]:
+    """A broken night has no series, so it is known by its DAG and its purpose."""
+    earlier = [each for each in known if each.benchmark == run.benchmark and each.run < run.run]
+    nights = [each for each in earlier if may_be_night(each) and each.dag_id == run.dag_id]
+    key = run.comparison_key or next((night.comparison_key for night in nightly_series(nights)), None)
+    return [
+        night
+        for night in nights
+        if (night.purpose == run.purpose if night.status == "broken" else night.comparison_key == key)
+    ]
+
+
+def commits_since_healthy(summary: Summary, known: Sequence[RunEntry]) -> list[str]:
+    """Return lines that list how the code under test has changed, for a run that regressed or broke."""
+    if summary.verdict.status not in UNHEALTHY or not summary.pinned_code():
+        return []
+    if not (healthy := onset_of(summary, known).healthy):
+        return []
+    last = healthy[-1]
+    changes = [line for name, code in summary.code.items() for line in _changes(name, last.code.get(name), code)]
+    return [f"Since the last healthy night, {last.run}:", *changes]
+
+
+def _changes(name: str, before: str | None, code: Code) -> Iterator[str]:
+    if not code.pinned:
+        return
+    if before == code.pinned:
+        yield f"{name} is unchanged, at {short_pin(before)}"
+        return
+    change = f"{name} went from {short_pin(before) if before else 'an unrecorded version'} to {short_pin(code.pinned)}"
+    recent = [commit.id for commit in code.history]
+    if before in recent:
+        count = recent.index(str(before))
+        yield f"{change}, in {count} commit(s):"
+        yield from (f"  {commit}" for commit in code.history[: min(count, COMMITS_LISTED)])
+        if count > COMMITS_LISTED:
+            yield f"  and {count - COMMITS_LISTED} earlier ones"
+    elif before and recent:
+        yield f"{change}. The first is not among the last {len(recent)} commits that led to the second"
+    else:
+        yield change
