@@ -170,11 +170,18 @@ def _add_evaluation(name: str, site: Site, run: Any) -> operators.VllmServeOpera
     analyze = operators.AnalyzeRolloutsOperator(task_id="analyze", path=run["run_dir"], **job)
     is_trial = serve.dag_id == TRIAL_DAG  # what waits for a published run must not act on an experiment's
     assets = [] if is_trial else [operators.published_runs(), operators.published_runs(name)]
-    publish = operators.PublishArtifactsOperator(task_id="publish", outlets=assets, **job)
+    has_reruns = site.reruns and not is_trial and name != CHECKPOINT_RUNS
+    publish = operators.PublishArtifactsOperator(task_id="publish", outlets=[] if has_reruns else assets, **job)
+    analyze >> publish
+    if has_reruns:  # the night is in the store meanwhile, and its asset has an event once its verdict is final
+        rerun = publish >> studies.RerunOperator(task_id="rerun", benchmark=name, **_retrying(site))
+        publish = operators.PublishArtifactsOperator(task_id="publish_again", outlets=assets, **job)
+        rerun >> publish
     verdict = _verdict(name, site)
 
     evaluate >> stop.as_teardown(setups=serve) >> verdict
-    evaluate >> analyze >> publish >> verdict
+    evaluate >> analyze
+    publish >> verdict
     return serve
 
 

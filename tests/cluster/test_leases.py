@@ -4,13 +4,14 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from tests.support.command import eventually
 from trinity_ops.cluster import leases
-from trinity_ops.cluster.leases import GpuLease
+from trinity_ops.cluster.leases import GpuLease, live_tickets
 from trinity_ops.records.run_folder import RunFolder
 
 pytestmark = pytest.mark.lengthy
@@ -140,3 +141,35 @@ def test_waiting_counts_for_neither_a_stages_time_nor_its_limit(tmp_path):
     subprocess.run([sys.executable, "-c", WAITS_AS_A_JOB, tmp_path / "run"], check=True)
     seconds = RunFolder(tmp_path / "run").stage_seconds()
     assert seconds["train"] < 0.8 and seconds["waiting for GPUs"] > 101
+
+
+def test_a_waiting_trial_gives_way_to_a_night_and_to_no_other_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("trinity_ops.cluster.leases.POLL_SECONDS", 0.01)
+    holder, order = GpuLease(tmp_path / "holder"), []
+    holder.wait(8, lambda: 8)
+    holder.placed()
+
+    def run(purpose):
+        lease = GpuLease(tmp_path / purpose)
+        lease.purpose = purpose
+        with lease.held(hand_on=False):
+            lease.wait(8, lambda: 8)
+            order.append(purpose)
+
+    def queued():
+        return [ticket["run"] for ticket in live_tickets(tmp_path / "leases").values()]
+
+    with ThreadPoolExecutor() as pool:
+        for purpose, queue in (
+            ("experiment", ["experiment"]),
+            ("manual", ["experiment", "manual"]),
+            ("nightly", ["manual", "nightly", "experiment"]),
+        ):
+            pool.submit(run, purpose)
+            try:
+                eventually(lambda queue=queue: queued()[1:] == queue, 5, pause=0.01)
+            except AssertionError:
+                holder.release()
+                raise
+        holder.release()
+    assert order == ["manual", "nightly", "experiment"]

@@ -22,3 +22,8 @@ def test_a_loss_that_raises():
 
 def test_rollouts_that_raise():
     assert events.RolloutFailed() in from_text("rollouts_raise")
+
+
+def test_a_release_that_never_says_it_is_ready_shows_it_by_starting_work():
+    assert events.parse_line("INFO [trainer.py:82] Sample data for step 1 started.") == events.Ready("Trainer")
+    assert events.parse_line("INFO [explorer.py:238] Explore step 1 started.") == events.Ready("Explorer")

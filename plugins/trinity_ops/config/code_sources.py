@@ -59,12 +59,11 @@ def choose_code(
     return chosen
 
 
-def choice_for(code: Code, source: CodeSource, pinned: str | None = None) -> str:
-    """Return the option's value that makes another run take this very commit or version, or else `pinned`."""
+def choice_for(code: Code, source: CodeSource) -> str:
+    """Return the option's value that makes another run take this very commit or version."""
     if not code.git:
-        return pinned or code.ref or INSTALLED
-    commit = pinned or str(code.pinned)
-    return commit if code.git == source.git else f"{code.git}@{commit}"
+        return code.ref or INSTALLED
+    return str(code.pinned) if code.git == source.git else f"{code.git}@{code.pinned}"
 
 
 def _version_of(name: str, source: CodeSource, choice: str | None) -> Code:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,7 +21,7 @@ from trinity_ops.experiments.parting import Parting, parting_step
 from trinity_ops.experiments.posterior import Belief, Measurement, assess, conclude, default_budget
 from trinity_ops.experiments.results import BisectionResult, CommitResult, TrialResult
 from trinity_ops.experiments.survey import Survey
-from trinity_ops.experiments.trials import Attempts, Recipe, Trial
+from trinity_ops.experiments.trials import Attempts, Recipe, Trial, seed_for
 from trinity_ops.records.summary import Origin
 from trinity_ops.store.backends import Store
 from trinity_ops.store.run_entry import RunEntry
@@ -78,7 +77,7 @@ class Bisection:
         recipe, commit = self._recipe(number, bool(self._parting)), self._commits[number]
         taken = {run.trial for run in known}.union(attempts.started)
         # Each run gets a seed of its own, as the arithmetic takes their noise to be independent.
-        seeds = (zlib.crc32(f"{self._whole[0].seed}/{commit.id}/{repeat}".encode()) % 2**31 for repeat in count())
+        seeds = (seed_for(self._whole[0].seed, commit.id, repeat) for repeat in count())
         seed = next(seed for seed in seeds if recipe.key(seed) not in taken)
         return [recipe.trial(seed, "bisect", self._group, str(commit))]
 

@@ -14,6 +14,7 @@ from trinity_ops.config.options import Options
 from trinity_ops.config.site import Site
 from trinity_ops.config.study_options import BisectOptions
 from trinity_ops.experiments.symptoms import Fault
+from trinity_ops.experiments.trials import choices_for
 from trinity_ops.records.run_folder import RUN_ID
 from trinity_ops.records.summary import Summary
 from trinity_ops.store import index
@@ -55,15 +56,9 @@ def plan_bisection(site: Site, store: Store, study: BisectOptions, shared: Optio
     if not (good or study.good):
         raise OpsError(f"No healthy night of {benchmark} is known before the bad one. Give a run or a git ref as good.")
 
-    chosen = {}
-    if bad:
-        ran = _summary(store, bad)
-        chosen = {
-            name: choice_for(code, site.code[name]) for name, code in ran.code.items() if _is_usable(site, name, code)
-        }
-        shared = shared.over(
-            Options(**{key: value for key, value in (good or bad).options.items() if key not in _OF_ONE_RUN})
-        )
+    held = choices_for(site, _summary(store, bad).code) if bad else None
+    if night := good or bad:
+        shared = shared.over(Options(**{key: value for key, value in night.options.items() if key not in _OF_ONE_RUN}))
     package = _package(site, study.code, good, bad)
 
     def end(run: RunEntry | None, ref: str | None) -> Code:
@@ -76,7 +71,7 @@ def plan_bisection(site: Site, store: Store, study: BisectOptions, shared: Optio
         return code
 
     site.plan(benchmark, shared)
-    others = site.code_for(benchmark, Options(code=chosen))
+    others = site.code_for(benchmark, Options(code=held))
     return BisectionPlan(
         benchmark=benchmark,
         package=package,
@@ -88,7 +83,7 @@ def plan_bisection(site: Site, store: Store, study: BisectOptions, shared: Optio
         max_runs=study.max_runs,
         good_nights=[night.run for night in good_nights],
         bad_nights=[night.run for night in bad_nights],
-        has_own_options=_changes_the_runs(shared, good or bad),
+        has_own_options=_changes_the_runs(shared, night),
     )
 
 
@@ -117,10 +112,6 @@ def _summary(store: Store, run: RunEntry) -> Summary:
     if not (summary := StoredRun(store, run.benchmark, run.run).summary()):
         raise OpsError(f"{run} is no longer in the store.")
     return summary
-
-
-def _is_usable(site: Site, name: str, code: Code) -> bool:
-    return name in site.code and bool(code.pinned)
 
 
 def _package(site: Site, asked: str | None, good: RunEntry | None, bad: RunEntry | None) -> str:

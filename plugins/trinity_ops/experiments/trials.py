@@ -1,5 +1,6 @@
 """A trial is one run of a study. It is known by all that was asked of it, so that any study can reuse it."""
 
+import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -56,8 +57,7 @@ class Recipe:
         given_tasks = [plan.options.get(name) for name in ("taskset_path", "eval_taskset_path")]
         pins = {name: [each.pinned, each.subdirectory] for name, each in code.items()}
         digest = json_digest(setting_classes.by_value([settings, asked, given_tasks, pins, packages]))[:20]
-        choices = {name: choice_for(each, site.code[name]) for name, each in code.items()}
-        return cls(plan.benchmark, options.model_copy(update={"code": choices or None}), digest)
+        return cls(plan.benchmark, options.model_copy(update={"code": choices_for(site, code)}), digest)
 
     def key(self, seed: int) -> str:
         return f"{self.digest}-{seed}"
@@ -71,6 +71,16 @@ class Recipe:
         options = self.options.given() | {"seed": seed, "group": group, "label": label}
         conf = {"benchmark": self.benchmark, "purpose": purpose, "trial": self.key(seed), "options": options}
         return Trial(self.key(seed), label, TRIAL_DAG, conf)
+
+
+def choices_for(site: Site, code: Mapping[str, Code]) -> dict[str, str] | None:
+    """Return the option `code` that makes a run take the same commits and versions."""
+    usable = {name: each for name, each in code.items() if name in site.code and each.pinned}
+    return {name: choice_for(each, site.code[name]) for name, each in usable.items()} or None
+
+
+def seed_for(*identity: object) -> int:
+    return zlib.crc32(repr(identity).encode()) % 2**31
 
 
 def best_by_trial(known: Sequence[RunEntry]) -> dict[str, RunEntry]:

@@ -1,4 +1,4 @@
-"""The two tasks of the `experiment` and `bisect` DAGs: ask the cluster for the commits, and run the trials."""
+"""The tasks of the `experiment` and `bisect` DAGs, and the one that reruns a doubtful night."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from trinity_ops.config.names import OUTCOME, PLAN_TASK, TEXT
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.config.study_options import BisectOptions, split_study_options
 from trinity_ops.hooks.store import airflow_store
-from trinity_ops.operators.base import RayJobOperator, flags, origin_of
+from trinity_ops.operators.base import RayJobOperator, flags, origin_of, run_id_of
 from trinity_ops.operators.links import ReportLink, page_url
 from trinity_ops.operators.trials import RunsTrials
 
@@ -115,3 +115,17 @@ class BisectionOperator(_RunsStudy):
 
         plan = BisectionPlan.model_validate(context["ti"].xcom_pull(task_ids=PLAN_TASK, key=_BISECTION))
         return Bisection(site, store, plan, self._survey(context), known)
+
+
+class RerunOperator(RunsTrials):
+    """Run a published night again with other seeds, while its verdict is in doubt. Publish it again afterwards."""
+
+    def __init__(self, *, benchmark: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.benchmark = benchmark
+
+    def study(self, context: Context, site: Site, store: "Store", known: list["RunEntry"]) -> "Study":
+        from trinity_ops.experiments.reruns import Reruns
+        from trinity_ops.store.stored_run import StoredRun
+
+        return Reruns(site, StoredRun(store, self.benchmark, run_id_of(context, self.benchmark)))

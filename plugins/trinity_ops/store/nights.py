@@ -30,6 +30,17 @@ def nightly_series(runs: Sequence[RunEntry]) -> list[RunEntry]:
     return nights_of([run for run in runs if run.comparison_key == key])
 
 
+def rerun_recipe(night: RunEntry) -> str:
+    """Return what the `trial` of each of a night's reruns starts with."""
+    return f"rerun-{night.run}"
+
+
+def reruns_of(night: RunEntry, known: Sequence[RunEntry]) -> dict[str, float]:
+    """Return the scores of a night's finished reruns, by run. One that measured something else does not count."""
+    own = [run for run in known if (run.trial or "").startswith(rerun_recipe(night))]
+    return {run.run: run.score for run in own if run.score is not None and run.comparison_key == night.comparison_key}
+
+
 def may_be_night(run: RunEntry) -> bool:
     return run.purpose in ("nightly", "manual") and not run.ran_other_code
 

@@ -13,7 +13,7 @@ from trinity_ops.records.verdict import Verdict
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.baseline_policy import read_policy
-from trinity_ops.store.nights import may_be_night
+from trinity_ops.store.nights import may_be_night, reruns_of
 from trinity_ops.store.run_entry import RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.verdict.bounds import check_bounds
@@ -44,7 +44,10 @@ def add_verdict(summary: Summary, run: Run, metrics: TrainingMetrics, store: Sto
         for entry in known
         if entry.benchmark == tonight.benchmark and entry.run < tonight.run and entry.comparison_key
     ]
+    reruns = reruns_of(tonight, known)
+    tonight.rerun_scores = list(reruns.values())
     summary.verdict = judge(tonight, earlier, read_policy(store, tonight.benchmark))
+    summary.verdict.reruns = reruns
     if summary.results:
         _add_findings(summary.verdict, summary.results, run, metrics)
     summary.code_changes = commits_since_healthy(summary, known)
