@@ -8,7 +8,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PIP_INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode \
 	--constraint constraints/pinned.txt --override constraints/overrides.txt --editable
 
-.PHONY: run up install install-alfworld install-flash-attn test test-quick test-slow test-faults benchmarks lint constraints chromium
+.PHONY: run up install install-alfworld install-flash-attn test test-quick test-slow test-faults test-bisect benchmarks lint constraints chromium
 
 run: install
 	$(BIN)/trinity-ops run countdown --profile cpu $(ARGS)
@@ -34,10 +34,13 @@ test-quick: install
 	$(BIN)/pytest -m "not stack and not lengthy and not slow and not faults" $(ARGS)
 
 test-slow: install-alfworld $(WEED) chromium
-	$(BIN)/pytest -m slow -k "not end_to_end" $(ARGS)
+	$(BIN)/pytest -m slow -k "not end_to_end and not breaks_learning" $(ARGS)
 
 test-faults: install $(WEED) .tools/deployment/bin/postgres
 	$(BIN)/pytest -m faults -v $(ARGS)
+
+test-bisect: install
+	$(BIN)/pytest -m slow -k breaks_learning -s $(ARGS)
 
 benchmarks: install-alfworld
 	$(BIN)/pytest -m slow -k end_to_end -v $(ARGS)

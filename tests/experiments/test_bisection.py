@@ -107,3 +107,16 @@ def test_a_failed_check(tmp_path, monkeypatch):
     )
     found = lab.bisect()
     assert (found.status, found.first.id, found.measure) == ("commit", lab.commits[2], "check of critic/score/mean")
+
+
+def test_where_good_nights_sometimes_fail_to_learn_one_such_run_blames_no_commit(tmp_path):
+    lab, dropping = Lab(tmp_path, commits=9), drop_at(8)
+    for number in range(12):
+        lab.outcome = (lambda commit, options: 20) if number in (6, 9) else dropping
+        lab.night(1)
+    lab.outcome = dropping
+    lab.night(9)
+    lab.outcome = lambda commit, options: 20 if len(lab.started) == 1 else dropping(commit, options)
+    found = lab.bisect()
+    assert lab.commits.index(lab.started[0].conf["options"]["code"]["my-envs"]) < 8  # a good one collapsed
+    assert (found.status, found.first.id) == ("commit", lab.commits[8])

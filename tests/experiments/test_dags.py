@@ -80,7 +80,7 @@ def test_real_trinity_commit_that_breaks_learning(tmp_path):
     (tmp_path / "site.yaml").write_text(yaml.dump({"code": {"trinity-rft": {"git": str(repository.path)}}}))
     common = (f"--site={tmp_path}/site.yaml", "--total-steps=4")
 
-    vary = (f"--vary=code.trinity-rft={good},{culprit}", "--seeds=2")
+    vary = (f"--vary=code.trinity-rft={good},{culprit}", "--seeds=3")
     status, result, command = study("experiment", *vary, *common, folder=tmp_path, seconds=3600)
     print(command.output, file=sys.stderr)
     assert (status, result["status"]) == (1, "worse")

@@ -99,7 +99,8 @@ def test_reruns_settle_a_doubtful_night(lab, reruns_level, status):
     for solved in (50, 52, 48, 51, 49, 50, 52, 48, 50, 50):
         lab.outcome = lambda commit, options, solved=solved: solved
         healthy = lab.night(0)
-    assert not lab.drive(Reruns(lab.site, StoredRun(lab.store, "countdown", healthy.run))).started
+    lab.drive(lambda: Reruns(lab.site, StoredRun(lab.store, "countdown", healthy.run)))
+    assert lab.started == []
     lab.outcome = lambda commit, options: 46
     tonight = lab.night(1)
     assert tonight.verdict.status == "steady"
@@ -107,7 +108,8 @@ def test_reruns_settle_a_doubtful_night(lab, reruns_level, status):
     lab.repository.commit("Pushed meanwhile")
     lab.outcome = lambda commit, options: {1: reruns_level}[commit]
     stored = StoredRun(lab.store, "countdown", tonight.run)
-    made = len(lab.drive(Reruns(lab.site, stored)).started)
+    lab.drive(lambda: Reruns(lab.site, stored))
+    made = len(lab.started)
     publish(load_run(lab.runs / tonight.run), lab.store, tonight.origin.model_dump())
     verdict = stored.summary().verdict
     assert (verdict.status, len(verdict.reruns)) == (status, made) and 1 <= made <= 3

@@ -72,26 +72,27 @@ class Lab:
         publish(run, self.store, origin)
         return stored.summary()
 
-    def drive(self, study):
-        """Do what the operator does, one trial at a time. Return the trials' keys."""
+    def drive(self, make_study):
+        """Do what the operator does, one trial at a time. Return the study as it ends, and its attempts."""
         self.started = []
-        while wanted := study.wanted(self.known(), Attempts([each.key for each in self.started])):
+        while True:
+            study, attempts = make_study(), Attempts([each.key for each in self.started])
+            if not (wanted := study.wanted(self.known(), attempts)):
+                return study, attempts
             self.started.append(wanted[0])
             self.run(wanted[0].dag_id, wanted[0].conf)
-        return Attempts([each.key for each in self.started])
 
     def experiment(self, **conf):
         conf["benchmark"] = "countdown"
         survey = survey_code(survey_for_arms(self.site, checked_arms(self.site, conf, "the test")))
-        study = experiment_of(self.site, self.store, conf, survey)
-        attempts = self.drive(study)
+        study, attempts = self.drive(lambda: experiment_of(self.site, self.store, conf, survey))
         return study.result(self.known(), attempts, ORIGIN)
 
     def bisect(self, **conf):
         options = split_study_options(BisectOptions, conf | {"benchmark": "countdown"}, "the test")
         plan = plan_bisection(self.site, self.store, *options)
-        study = Bisection(self.site, self.store, plan, survey_code(survey_for_bisection(self.site, plan)), self.known())
-        attempts = self.drive(study)
+        survey = survey_code(survey_for_bisection(self.site, plan))
+        study, attempts = self.drive(lambda: Bisection(self.site, self.store, plan, survey, self.known()))
         return study.result(self.known(), attempts, ORIGIN)
 
 

@@ -2,11 +2,12 @@
 
 import json
 import math
+import re
 from itertools import product
 from typing import Any, NamedTuple
 
 from trinity_ops.base.errors import OpsError, unknown_name
-from trinity_ops.config.code import Code
+from trinity_ops.config.code import Code, short_pin
 from trinity_ops.config.code_sources import package_name
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import ALIASES, DEFAULT_SEED, Options
@@ -89,4 +90,5 @@ def _as_options(varied: dict[str, Any]) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value)
+    text = value if isinstance(value, str) else json.dumps(value)
+    return re.sub(r"\b[0-9a-f]{40}$", lambda commit: short_pin(commit[0]), text)

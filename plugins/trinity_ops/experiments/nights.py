@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean, median
 
+from trinity_ops.experiments.levels import Collapses
 from trinity_ops.store.backends import Store
 from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.download import published
@@ -14,6 +16,7 @@ from trinity_ops.verdict.baseline import history_of
 from trinity_ops.verdict.judging import read_score
 from trinity_ops.verdict.shifts import MIN_NIGHTS
 
+CLEAR_GAIN, COLLAPSED_SHARE = 0.1, 0.25  # a night collapsed if it made under that share of a clear usual gain
 # Runs that agree in these are about as noisy, whatever their settings.
 _SETS_THE_NOISE = ("profile", "base model", "data", "judging")
 
@@ -31,6 +34,15 @@ def baseline_nights(store: Store, run: RunEntry, known: Sequence[RunEntry]) -> l
         if len(baseline) >= MIN_NIGHTS:
             return [night for night in series if night.run in baseline]
     return []
+
+
+def collapses_among(nights: Sequence[RunEntry]) -> Collapses | None:
+    """Return how often these nights of good code failed to learn, if any did. Such a run proves no commit bad."""
+    gains = [(night.score or 0.0) - (night.base_score or 0.0) for night in nights]
+    if len(gains) < MIN_NIGHTS or (usual := median(gains)) < CLEAR_GAIN:
+        return None
+    failed = [night for night, gain in zip(nights, gains, strict=True) if gain < usual * COLLAPSED_SHARE]
+    return Collapses(fmean(night.score or 0.0 for night in failed), len(failed) / len(nights)) if failed else None
 
 
 def reward_curve(store: Store, run: RunEntry) -> dict[int, float]:
