@@ -46,10 +46,9 @@ def study(command, *words, folder, env=None, seconds=900):
 def test_an_experiment_calls_a_commit_worse_and_a_bisection_names_it(light_ray, tmp_path):
     repository = GitRepository(tmp_path / "envs")
     repository.commit("Start", learner(300))
-    repository.commit("Tidy up", {"README": "words"})
     repository.commit("Break | learning @someone", learner(120))
     repository.commit("Add more words", {"README": "more words"})
-    good, _, culprit, last = repository.commits
+    good, culprit, last = repository.commits
     (tmp_path / "site.yaml").write_text(yaml.dump({"code": {"my-envs": {"git": str(repository.path)}}}))
     common = (f"--site={tmp_path}/site.yaml", f"--ray-url={light_ray.url}")
     settings = {"folder": tmp_path, "env": {"RAY_AUTH_TOKEN": light_ray.token}}
@@ -65,7 +64,7 @@ def test_an_experiment_calls_a_commit_worse_and_a_bisection_names_it(light_ray, 
 
     status, result, _ = study("bisect", f"--good={good}", "--bad=main", *common, **settings)
     assert (status, result["status"], result["first"]["id"]) == (0, "commit", culprit), result
-    assert result["new_runs"] <= 2  # the experiment's runs stand for the two ends
+    assert result["new_runs"] == 1  # the experiment's runs stand for the two ends
 
     runs = index.entries(open_store(str(tmp_path / "home/store")))
     assert len(runs) == 4 + result["new_runs"]
