@@ -9,7 +9,7 @@ from tests.support.command import DATA, trinity_ops
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.site import Site
 from trinity_ops.verifiers.score import score_file
-from trinity_ops.verifiers.verify import verify
+from trinity_ops.verifiers.verify import reference_text, verify
 
 
 def lines(path):
@@ -21,7 +21,7 @@ def test_answers_that_other_scorers_misjudge():
     cases = lines(DATA / "scoring_cases.jsonl")
     verifiers = {name: Site().benchmark(name).success.verifier for name in {case["benchmark"] for case in cases}}
     wrong = [
-        c for c in cases if verify(verifiers[c["benchmark"]], None, c["response"], c["answer"]).correct != c["expected"]
+        c for c in cases if verify(verifiers[c["benchmark"]], None, c["response"], reference_text(c["answer"])).correct != c["expected"]
     ]
     assert cases and wrong == []
 

@@ -7,16 +7,21 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from trinity_ops.base.readers.json_values import parse_json
+from trinity_ops.verifiers.final_answer import FinalAnswer, Marking
+from trinity_ops.verifiers.typesetting import normalised
 
 MAX_EXPRESSION_LENGTH = 200  # also bounds the depth of brackets and the size of numbers
+MAX_SEARCHED = 2000  # characters at the end of an answer
 
 _TOKEN = re.compile(r"[0-9]+|\S")
 _LEADING_ARITHMETIC = re.compile(r"(?:[\d\s+\-*/()]|[.,](?=\d))*")
 # `^` and `%` are included so that an expression which uses them is refused whole, and not cut short there.
 _ARITHMETIC = re.compile(r"(?:[\d +\-*/()^%]|\.(?=\d))+")
-_SIGNS = str.maketrans("\u00d7\u00b7\u00f7\u2212\u2013[]", "**/--()")
-_SPACING = re.compile(r"\\(?:left|right|[()]|[,;! ])|[$`]")
-_FRACTION = re.compile(r"\\[dt]?frac\{([^{}]*)\}\{([^{}]*)\}")
+_FRACTION = re.compile(r"\\frac\{([^{}]*)\}\{([^{}]*)\}")
+# Only punctuation and plain words may stand beside an expression. Anything else is an operation, or a second guess.
+_OPERATIONS = "or|mod|root|abs|floor|ceil|round(?:ed)?|squared|cubed|factorial|power|times|plus|minus|divided"
+_MAY_PRECEDE = re.compile(rf"(?:^|[=:,;.\n\"'>]|(?<![\\\w])(?!(?:{_OPERATIONS})\b)(?<!root )[A-Za-z']+ ) *$")
+_MAY_FOLLOW = re.compile(rf" *(?:$|[=\n\"'<]|[:,;.](?! *or\b)|(?<= )(?!(?:{_OPERATIONS})\b)[A-Za-z]{{2}})")
 
 
 def whole_number(value: object) -> int:
@@ -36,14 +41,22 @@ def read_puzzle(answer: str) -> tuple[list[int], int]:
     raise ValueError(f'the answer {answer!r:.60} is not like {{"numbers": [3, 7], "target": 10}}')
 
 
-def expression_in(text: str, marked: bool) -> str:
-    """Return the arithmetic in a final answer however it is typeset: the first if it was marked, or else the last."""
-    text = _SPACING.sub("", text.translate(_SIGNS))
+def expression_in(answer: FinalAnswer) -> str:
+    """Return the arithmetic in a final answer however it is typeset: the first if it was marked, or else the last.
+
+    Return no text if that arithmetic is part of something else, as in `sqrt(4 + 5)`.
+    """
+    text = normalised(answer.text[-MAX_SEARCHED:]).replace("[", "(").replace("]", ")")
     text = re.sub(r"\\times|\\cdot|(?<=[\d)\s])x(?=\s*[\d(])", "*", text).replace(r"\div", "/")
     for _ in range(8):  # fractions nest, and the innermost goes first
         text = _FRACTION.sub(r"((\1)/(\2))", text)
-    runs = [run for run in _ARITHMETIC.findall(text) if re.search(r"[\d)]\s*[-+*/]", run.strip("* "))]
-    return str(runs[0 if marked else -1]).strip("* ") if runs else text
+    runs = [run for run in _ARITHMETIC.finditer(text) if re.search(r"[\d)]\s*[-+*/]", run[0].strip("* "))]
+    if not runs:
+        return text
+    run = runs[-1 if answer.marking is Marking.NONE else 0]
+    start = run.end() - len(run[0].lstrip())
+    stands_alone = _MAY_PRECEDE.search(text[:start]) and _MAY_FOLLOW.match(text, run.end())
+    return run[0].strip("* ") if stands_alone else ""
 
 
 def leading_answer(reply: str) -> str | None:

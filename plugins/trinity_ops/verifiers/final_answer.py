@@ -1,12 +1,45 @@
 """Find the part of a reply that gives its final answer, in any of the usual forms."""
 
 import re
+from enum import Enum, auto
+from typing import NamedTuple
 
-_BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
+MAX_BOXES = 50  # of one answer
+
+_BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{(?!\s*\})|[ \t]+([^\s${}]+))")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+# Only layout, such as `$, $x_2 = `, or else a few words of one sentence with "and" or "or" among them.
+_BETWEEN_BOXES = re.compile(
+    r"(?:[\s,;$*&]|\\[\\,; ()\[\]]|\\q?quad|[a-z](?:_\{?\w\}?)?\s*=)*|[^.\n]*\b(?:and|or)\b[^.\n]*|\s*\S*\s*(?:and|or)\s*\S*\s*"
+)
 # GSM8K's marker. Chat models also write Markdown headings such as "#### Step 2" and "#### 2. Add them".
 _HASHES = re.compile(r"####(?!#)[ \t]*(?!\**\d+[.):][ \t*]+[^\W\d][^\n]*\n\s*\S)(?=[-+\u2212$\\*(]*[\d.])([^\n]+)")
-_PHRASE = re.compile(r"\banswer(?: is\b[ *]*:?|\**[ \t]*[:=])[\s*]*(?:\\\[\s*|\$\$\s*)?([^\n]+)", re.IGNORECASE)
+_PHRASE = re.compile(
+    r"(?:\banswer(?: is\b[ *]*:?|\**[ \t]*[:=])|答案[是为:\uff1a]+)[\s*]*(\\\[(?s:.{1,500}?)\\\]|\$\$[^$]{1,500}\$\$|[^\n]+)",
+    re.IGNORECASE,
+)
+_BOLD = re.compile(r"(?<![\w)])\*\*([-$\\(]*\d[^*\n:]{0,80})\*\*(?![\w(])")
+_HAS_VALUE = re.compile(r"[\d\\$]|\b[B-H]\b|\bA\b(?! [a-z])")
+_REST_OF_SENTENCE = re.compile(r"[\s$*.]*(?:\\[)\]][\s*.]*)?|[^\n.?]{0,80}\.\s*")
+
+
+class Marking(Enum):
+    """How plainly a reply says that a text is its answer."""
+
+    WHOLE = auto()  # all of the text is the answer, as in a box
+    STATED = auto()  # the text gives the answer, and may go on to explain it
+    NONE = auto()  # the text is the reply's whole conclusion
+
+
+class FinalAnswer(NamedTuple):
+    text: str
+    marking: Marking
+
+
+class _Box(NamedTuple):
+    text: str
+    start: int
+    end: int
 
 
 def tagged(reply: str) -> str | None:
@@ -17,15 +50,11 @@ def tagged(reply: str) -> str | None:
 
 
 def boxed(reply: str) -> str | None:
-    """Return the text in the last \\boxed{}, unless that was cut off."""
-    opening = max(_BOX.finditer(reply), key=re.Match.end, default=None)
-    if opening:
-        depth = 1
-        for brace in _BRACE.finditer(reply, opening.end()):
-            depth += {"{": 1, "}": -1}.get(brace[0], 0)
-            if not depth:
-                return reply[opening.end() : brace.start()]
-    return None
+    """Return the text in the last \\boxed{}, unless that was cut off, with that of the boxes listed before it."""
+    if not (boxes := _last_boxes(reply)):
+        return None
+    separator = " or " if re.search(r"\bor\b", reply[boxes[0].end : boxes[-1].start]) else ", "
+    return separator.join(dict.fromkeys(box.text for box in boxes))
 
 
 def has_think_then_answer(reply: str) -> bool:
@@ -38,15 +67,65 @@ def has_think_then_answer(reply: str) -> bool:
     )
 
 
-def final_answer(reply: str) -> tuple[str, bool]:
-    """Return the answer's text, and whether the reply marked it as its answer. Unmarked, it is the whole conclusion."""
-    text = reply.rpartition("</think>")[2].strip() or reply.replace("</think>", "")
+def conclusion(reply: str, stopped: bool = False) -> str:
+    """Return what a reply says after its thinking. `stopped` tells that the model ended the reply itself.
+
+    Thinking that never ended holds only guesses, unless the model merely left out the closing tag: it then ends on
+    its answer tags, or stops with the sentence that has its box.
+    """
+    thought, _, rest = reply.rpartition("</think>")
+    if not rest.strip():
+        return thought.replace("<think>", "").replace("</think>", "")
+    said, _, unended = rest.partition("<think>")
+    if not unended or unended.rstrip().endswith("</answer>"):
+        return said + unended
+    boxes = _last_boxes(unended) if stopped else []
+    return unended if boxes and _REST_OF_SENTENCE.fullmatch(unended, boxes[-1].end) else said
+
+
+def final_answer(reply: str, stopped: bool = False) -> FinalAnswer:
+    text = conclusion(reply, stopped)
     _, opened, rest = text.rpartition("<answer>")
     if opened:  # even if a length limit cut off the closing tag
         text = rest.partition("</answer>")[0] if rest.strip() else tagged(text) or ""
+    text = text.strip()
     if (inside := boxed(text)) is not None:
-        return inside.strip(), True
-    for marker in (_HASHES, _PHRASE):
-        if found := marker.findall(text):
-            return found[-1].strip(), True
-    return text.strip(), bool(opened)
+        return FinalAnswer(inside, Marking.WHOLE)
+    if found := _HASHES.findall(text):
+        return FinalAnswer(found[-1].strip(), Marking.STATED)
+    if found := _PHRASE.findall(text):
+        # "I hope that this answer is helpful" gives no answer.
+        if with_value := [each for each in found if _HAS_VALUE.search(each)]:
+            return FinalAnswer(with_value[-1].strip(), Marking.STATED)
+        if not re.search(r"\d", text) or len(found[-1].split()) == 1 == len(found):
+            return FinalAnswer(found[0].strip(), Marking.STATED)
+    if opened:
+        return FinalAnswer(text, Marking.STATED if re.search(r"[^\W\d]{2}", text) else Marking.WHOLE)
+    last_line = text.rpartition("\n")[2]
+    if len(bold := _BOLD.findall(last_line)) == 1 and not re.search(r"\b(?:or|not)\b|=", last_line):
+        return FinalAnswer(bold[0], Marking.STATED)
+    return FinalAnswer(text, Marking.NONE)
+
+
+def _last_boxes(reply: str) -> list[_Box]:
+    """Return the last box and those that form a list with it, or none if the last was cut off."""
+    boxes: list[_Box] = []
+    for opening in reversed(list(_BOX.finditer(reply))[-MAX_BOXES:]):
+        box = _box_at(opening, reply, boxes[0].start if boxes else len(reply))
+        if box is None:
+            break
+        if boxes and not (len(between := reply[box.end : boxes[0].start]) < 80 and _BETWEEN_BOXES.fullmatch(between)):
+            break
+        boxes.insert(0, box)
+    return boxes
+
+
+def _box_at(opening: re.Match[str], reply: str, limit: int) -> _Box | None:
+    if opening[1]:  # TeX needs no braces around one token
+        return _Box(opening[1].removesuffix("\\)").rstrip(".,"), opening.start(), opening.end())
+    depth = 1
+    for brace in _BRACE.finditer(reply, opening.end(), limit):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if not depth:
+            return _Box(reply[opening.end() : brace.start()].strip(), opening.start(), brace.end())
+    return None

@@ -2,87 +2,151 @@
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 from trinity_ops.base.processes import stoppable
-from trinity_ops.verifiers.final_answer import final_answer
+from trinity_ops.verifiers.final_answer import FinalAnswer, Marking, final_answer
+from trinity_ops.verifiers.numerals import number_in
+from trinity_ops.verifiers.reading import Claim, Quantity, read
 
-MAX_SYMBOLIC_LENGTH = 2000
-
-# The digits are bounded, so that no reply can make us build a huge number.
-_DECIMAL = r"(?:(?:\d{1,3}(?:,\d{3}){1,20}(?!\d)|\d{1,400})(?:\.\d{1,400})?|\.\d{1,400})(?:[eE][-+]?\d{1,3})?(?!\d)"
-_NUMBER = re.compile(rf"(?:(?<![\w)])-)?(?<![\d.]){_DECIMAL}(?:/[1-9]\d{{0,99}}(?![\d.]*\d))?", re.ASCII)
-_DECORATION = re.compile(r"\\?[$€£¥]|\\[()\[\]!]|^\*+|\*\*(?!\d)|(?<!\d)\*\*|`")
-_WORD = re.compile(r"(?<![\\\w])(?!pi\b|sqrt|sin\b|cos\b|tan\b|log\b|ln\b|exp\b)[A-Za-z]{2,}\b(?![({])")
-_FORMULA = re.compile(r"[\\^√π]|\*\*|\bsqrt\b|\bpi\b|\w\(")
-_OPERATOR = re.compile(r"[\d)]\s*[-+*/x\u00d7\u00f7]\s*$")
-_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
+_EQUALS = re.compile(r"(?<![<>!])=(?![^{]*\})|\\approx|(?<=^[a-zA-Z]) ?\\in\b")
+_NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{[^{}]*\}|_\w)? ?(?:\([a-z, ]*\))? ?")
+_SEVERAL_IN_ONE = re.compile(r"^(?:\\?[({\[]|\\begin)|\\pm|[<>]|\\[lg]e\b")
+_CLOCK_TIME = re.compile(r"\d{1,2}:[0-5]\d")
 
 
 def reference_of(answer: str) -> str:
     """Return the final answer of a reference, which may be a whole worked solution, as GSM8K's are."""
     _, marked, last = answer.rpartition("####")
-    reference = (last if marked else final_answer(answer)[0]).strip()
+    reference = (last if marked else final_answer(answer).text).strip()
     if not reference:
         raise ValueError("the reference answer is empty")
     return reference
 
 
-def plain_number(text: str) -> Fraction | None:
-    text = _clean(text).removesuffix("%").removeprefix("+").strip()
-    return _value(text) if _NUMBER.fullmatch(text) else None
+def plain_number(reference: str) -> Fraction | None:
+    """Return a reference's value if it is one number, with or without a unit."""
+    if (number := number_in(reference)) is not None:
+        return number
+    values = _read_reference(reference).values
+    return number_in(values[0].text) if len(values) == 1 else None
 
 
-def equals(answer: str, marked: bool, reference: str) -> bool:
+def equals(answer: FinalAnswer, reference: str) -> bool:
     """Whether the answer equals the reference. Raises `stoppable.Stuck` if sympy cannot decide in time."""
-    expected, given = plain_number(reference), plain_number(answer)
-    if expected is not None and given is not None:
-        if given == expected or given / 100 ** ("%" in answer) == expected / 100 ** ("%" in reference):
-            return True  # 50% is right for 50 and for 0.5
-        if "/" not in answer + reference:  # otherwise one may be the other, rounded
-            return False
-    if given is None and (_WORD.search(answer) or not marked):  # a sentence, or several
-        if (formula := _last_formula(answer)) is not None:
-            return equals(formula, True, reference)
-        if expected is not None and not _FORMULA.search(_clean(answer).rpartition("\n")[2].rpartition("=")[2]):
-            return _stated_number(_clean(answer), marked) == expected
-        answer = answer if marked else answer.rpartition("\n")[2]
-    if not answer or len(answer) > MAX_SYMBOLIC_LENGTH:
+    if (number := number_in(answer.text)) is not None and number == number_in(reference):
+        return True
+    given, expected = read(answer), _read_reference(reference)
+    if _squeezed(given.text) == _squeezed(expected.text):
+        return bool(given.text)
+    if given.option and expected.option and given.option != expected.option:
         return False
-    return answer == reference or bool(stoppable.call("trinity_ops.verifiers.symbolic.equivalent", answer, reference))
+    if expected.option and not (given.values and expected.values):
+        return given.option == expected.option
+    if not expected.values:  # it is words
+        return _words(re.split(r"[,.;] (?:because|since|as)\b|\. ", given.text)[0]) == _words(expected.text)
+    return bool(given.values) and _same_values(given, expected, answer.marking)
 
 
-def _clean(text: str) -> str:
-    text = text.replace("{,}", ",").replace("\u2212", "-").replace(r"\%", "%")
-    return re.sub(r"(?<=\d)\\,(?=\d{3})", ",", _DECORATION.sub("", text)).strip().rstrip(".")
+def canonical(answer: FinalAnswer) -> str:
+    """Return a text that is the same for answers that differ only in how they are written, or none for no answer."""
+    if (number := number_in(answer.text)) is not None:
+        return str(number)
+    claim = read(answer)
+    if claim.option or not claim.values:
+        return claim.option or ("" if answer.marking is Marking.NONE else _words(claim.text)[:200])
+    sides = [_EQUALS.split(value.text)[-1].strip() for value in claim.values]
+    return ", ".join(sorted({_squeezed(side) if (n := number_in(side)) is None else str(n) for side in sides}))
 
 
-def _value(number: str) -> Fraction:
-    numerator, _, denominator = number.replace(",", "").partition("/")
-    return Fraction(numerator) / int(denominator or 1)
+@lru_cache(maxsize=4096)
+def _read_reference(reference: str) -> Claim:
+    return read(FinalAnswer(reference, Marking.WHOLE))
 
 
-def _last_formula(text: str) -> str | None:
-    """Return the LaTeX that a sentence ends on. A dollar sign is money, unless it touches the inside of a pair."""
-    pairs = list(
-        re.finditer(r"\\[(\[]([^\n]{1,500}?|\n[^\n]{1,500}\n)\\[)\]]|\$(?=\S)([^$\n]{0,500}?[^\s$\\])\$(?!\d)", text)
-    )
-    if not pairs or re.search(r"\d", text[pairs[-1].end() :]) or re.search(r"\bor\s*$", text[: pairs[-1].start()]):
-        return None
-    return (pairs[-1][1] or pairs[-1][2]).strip()
+def _same_values(given: Claim, expected: Claim, marking: Marking) -> bool:
+    if len(expected.values) == 1:
+        (one,) = expected.values
+        # An answer that offers several values is right only if each of them is.
+        if all(_same_quantity(value, one, marking) for value in given.values):
+            return True
+        if len(given.values) == 1 or not _SEVERAL_IN_ONE.search(one.text):
+            return False
+    if len(given.values) == len(expected.values):
+        pairs = list(zip(given.values, expected.values, strict=True))
+        if all(_same_quantity(value, other, marking) for value, other in pairs):
+            return True
+        if any(other.unit for _, other in pairs):  # 2 hours 30 minutes has an order
+            return False
+    return _equivalent(_joined(given), _joined(expected))
 
 
-def _stated_number(text: str, marked: bool) -> Fraction | None:
-    """Return the number that a sentence gives: the one it opens with if it is marked as the answer, or else its
-    last.
-    """
-    text = text.rpartition("=")[2].strip() if marked else text
-    numbers = list(_NUMBER.finditer(text))
-    if not numbers:
-        return None
-    opening = numbers[0].start() == 0 and not _OPERATOR.search(text[: numbers[1].start()] if numbers[1:] else "")
-    number = numbers[0] if marked and opening else numbers[-1]
-    before, after = text[: number.start()], text[number.end() :]
-    hedged = re.search(r"\d\S*\s+or\s*$", before[-40:]) or re.match(r"\S*\s+or\s+-?\d", after)
-    if hedged or _OPERATOR.search(before[-40:]):  # a choice of two, or a sum left unfinished
-        return None
-    return _value(number[0]) * _SCALES.get(re.sub(r"\W.*", "", after.lstrip()[:12].lower(), flags=re.DOTALL), 1)
+def _joined(claim: Claim) -> str:
+    return (" or " if claim.either else ", ").join(value.text for value in claim.values)
+
+
+def _same_quantity(given: Quantity, expected: Quantity, marking: Marking) -> bool:
+    if not _same_unit(given.unit, expected.unit):
+        return False
+    answer, reference = _compared_sides(given.text, expected.text)
+    if marking is Marking.NONE and re.fullmatch(r"[\d., ]+(?:(?:[-+*x]|\\times|\\div)[\d., ]+)+", answer):
+        return False  # a sum that the reply never worked out
+    if _same_value(answer, reference):
+        return True
+    if given.percent == expected.percent:
+        return False
+    # 50% is right for 50 and for 0.5.
+    return _same_value(_hundredth(answer), reference) if given.percent else _same_value(answer, _hundredth(reference))
+
+
+def _hundredth(text: str) -> str:
+    number = number_in(text)
+    return f"({text})/100" if number is None else f"{text}e-2" if re.fullmatch(r"[\d.]+", text) else str(number / 100)
+
+
+def _compared_sides(answer: str, reference: str) -> tuple[str, str]:
+    """Return what is compared. Unless both are equations, an equation stands for its result."""
+    sides, expected = ([side.strip() for side in _EQUALS.split(text)] for text in (answer, reference))
+    if len(expected) > 1:
+        is_named = _NAME.fullmatch(expected[0]) and len(sides) == 1
+        return answer, expected[-1] if is_named else reference
+    is_exact = not re.fullmatch(r"-?[\d,.]+", reference)
+    if is_exact and re.search(r"\\approx[^=]*$", answer) and not _NAME.fullmatch(sides[-2]) and sides[-2]:
+        return sides[-2], reference
+    return sides[-1], reference
+
+
+def _same_value(answer: str, reference: str) -> bool:
+    if _squeezed(answer) == _squeezed(reference):
+        return bool(answer)
+    if _CLOCK_TIME.fullmatch(answer) and _CLOCK_TIME.fullmatch(reference):  # as ratios, 2:15 would equal 4:30
+        return answer.lstrip("0") == reference.lstrip("0")
+    given, expected = number_in(answer), number_in(reference)
+    if given is not None and expected is not None:
+        both = answer + reference
+        may_be_rounded = "." in both and ("/" in both or "frac" in both) and abs(given - expected) * 1000 < abs(expected)
+        if given == expected or not may_be_rounded:
+            return given == expected
+    return bool(answer) and _equivalent(answer, reference)
+
+
+def _same_unit(given: str, expected: str) -> bool:
+    """Whether two units may be one. A unit may be left out or abbreviated, but not replaced by another."""
+    names = [re.findall(r"_\d+|[^\W\d]+", re.sub(r"\b(?:square|sq|cubic)\b", "", unit.lower())) for unit in (given, expected)]
+    if not all(names):
+        return True
+    short, long = sorted((words[0] for words in names), key=len)
+    return short == long or (len(long) > 2 and bool(re.match(".*".join(map(re.escape, short[:12])), long[:20])))
+
+
+def _equivalent(answer: str, reference: str) -> bool:
+    return bool(stoppable.call("trinity_ops.verifiers.symbolic.equivalent", answer, reference))
+
+
+def _squeezed(text: str) -> str:
+    """Return a text without its spaces, but for those that part two numbers."""
+    return re.sub(r"(?<![\d,]) | (?!\d)", "", text.rstrip(". "))
+
+
+def _words(text: str) -> str:
+    return " ".join(text.casefold().strip(".\"'() ").split())

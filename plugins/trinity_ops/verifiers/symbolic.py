@@ -1,6 +1,7 @@
 """Compare two LaTeX answers with math-verify, its known misjudgements mended. Runs only in a stoppable process."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,11 +12,9 @@ from math_verify import grader, parser
 DIGITS = 50
 ROUNDED = 1e-5  # 0.333333 stands for 1/3, and 0.333 does not
 
-# math-verify takes any upright text for a unit, and drops it.
-_UPRIGHT_CONSTANT = re.compile(r"\\(?:mathrm|text|rm)\s*\{\s*([ei])\s*\}|\{\\rm\s+([ei])\}")
 _E_NOTATION = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)[eE]([-+]?\d+)(?![\w.])")
-_UNIT = re.compile(r"(?<=[\d}])(?:\s|\\[ ,;]|~)*(?:\\(?:text|mathrm|mbox)\s*\{[^{}\d]*\}(?:\^\{?-?\d\}?)?[\s/]*)+$")
-_PLAIN_UNIT = re.compile(r"(?<=\d)\s*(?:[ckm]m|[km]g|m[lL]|ft|lbs?|oz|mph)$|(?<=\d) [mgL]$")
+_SET_BUILDER = re.compile(r"\\?\{ ?[a-z] ?(?:\\in ?\\mathbb ?\{R\} ?)?(?:\||:|\\mid)(.*?)\\?\}")
+_BASE = re.compile(r"(?<![\w\\])(\d+)_\{?(\d+)\}?")
 
 _LATEX = math_verify.LatexExtractionConfig()
 # Its own removal of units also eats trailing variables, so that 2t equals 2.
@@ -51,14 +50,35 @@ def _has_finite_decimals(value: Any) -> bool:
 grader.sympy_numeric_eq = _numeric_eq
 # It guesses this from the spacing, and then takes the i of "3 i" and the i of "3i" for different symbols.
 parser.should_treat_as_complex = lambda _: False
+# Where it cannot parse a text, it would take what follows the last equals sign for all of it.
+parser.get_last_eq = lambda text: text
 
 
-def _parse(text: str) -> Any:
-    text = _UPRIGHT_CONSTANT.sub(lambda match: f" {match[1] or match[2]} ", text.strip().strip("$").rstrip("."))
-    text = re.sub(r"\\?%", "", text)
-    text = _E_NOTATION.sub(r"\1 \\times 10^{\2}", _PLAIN_UNIT.sub("", _UNIT.sub("", text.strip())))
-    return math_verify.parse(rf"\boxed{{{text}}}", [_LATEX], extraction_mode="first_match", parsing_timeout=0)
+def _parse(text: str) -> list[Any]:
+    if condition := _SET_BUILDER.fullmatch(text):
+        text = condition[1]
+    text = _E_NOTATION.sub(r"\1 \\times 10^{\2}", text.replace("%", ""))
+    text = _BASE.sub(r"(\1 b_{\2})", text)  # it would drop a numeral's base
+    alternatives = text.split(" or ")
+    if len(alternatives) > 1:
+        ranges = [_as_range(_parse(each)) for each in alternatives]
+        if all(each is not None for each in ranges):
+            return [sympy.Union(*ranges)]
+    boxed = rf"\boxed{{{', '.join(alternatives)}}}"
+    return list(math_verify.parse(boxed, [_LATEX], extraction_mode="first_match", parsing_timeout=0))
+
+
+def _as_range(parsed: list[Any]) -> Any:
+    """Return an interval, or an inequality in one variable, as a set. Return None for anything else."""
+    value = parsed[0] if parsed else None
+    if isinstance(value, sympy.Interval):
+        return value
+    if grader.is_relation(value) and not grader.is_equation(value):
+        with suppress(NotImplementedError, TypeError, ValueError):
+            return value.as_set()  # type: ignore[union-attr]
+    return None
 
 
 def equivalent(answer: str, reference: str) -> bool:
-    return bool(math_verify.verify(_parse(reference), _parse(answer), timeout_seconds=None))
+    """Whether two normalised answers are equal. An inequality equals the interval that solves it."""
+    return bool(math_verify.verify(_parse(reference), _parse(answer), allow_set_relation_comp=True, timeout_seconds=None))
