@@ -12,7 +12,7 @@ tasks:
     minerva: {path: math-ai/minervamath, split: test}
   shuffle_seed: 42 # as upstream shuffles it, so that a batch mixes the file's sources
   columns:
-    question: [prompt.0.content, problem]
+    question: [prompt, problem]
     ground_truth: [reward_model.ground_truth, answer]
 
 success: {verifier: math, format: boxed, metric: accuracy}
@@ -44,6 +44,7 @@ trinity:
         rollout_args: {temperature: 1.0}
         default_workflow_type: math_boxed_workflow
         default_reward_fn_type: trinity_ops.benchmarks.rewards.BoxedAnswerReward
+        reward_fn_args: {think_opened: true}
   explorer:
     runner_per_model: 8
     rollout_model: {dtype: bfloat16, enable_prefix_caching: false}
@@ -67,6 +68,6 @@ cpu:
       explorer_input:
         taskset:
           format: {system_prompt: You do sums., reply_prefix: 'The answer is $\boxed{'}
-          reward_fn_args: {box_opened: true}
+          reward_fn_args: {box_opened: true, think_opened: false}
     algorithm.optimizer.lr: 3e-5  # so that a few steps show
     synchronizer.sync_interval: 1

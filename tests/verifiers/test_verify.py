@@ -21,7 +21,9 @@ def test_answers_that_other_scorers_misjudge():
     cases = lines(DATA / "scoring_cases.jsonl")
     verifiers = {name: Site().benchmark(name).success.verifier for name in {case["benchmark"] for case in cases}}
     wrong = [
-        c for c in cases if verify(verifiers[c["benchmark"]], None, c["response"], reference_text(c["answer"])).correct != c["expected"]
+        c
+        for c in cases
+        if verify(verifiers[c["benchmark"]], None, c["response"], reference_text(c["answer"])).correct != c["expected"]
     ]
     assert cases and wrong == []
 

@@ -4,20 +4,23 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
-MAX_BOXES = 50  # of one answer
+MAX_MARKERS = 50  # boxes or phrases that are looked at, from the end of a reply
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{(?!\s*\})|[ \t]+([^\s${}]+))")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 # Only layout, such as `$, $x_2 = `, or else a few words of one sentence with "and" or "or" among them.
 _BETWEEN_BOXES = re.compile(
-    r"(?:[\s,;$*&]|\\[\\,; ()\[\]]|\\q?quad|[a-z](?:_\{?\w\}?)?\s*=)*|[^.\n]*\b(?:and|or)\b[^.\n]*|\s*\S*\s*(?:and|or)\s*\S*\s*"
+    r"(?:[\s,;$*&]|\\[\\,; ()\[\]]|\\q?quad|[a-z](?:_\{?\w\}?)?\s*=)*"
+    r"|[^.\n]*\b(?:and|or)\b[^.\n]*|\W*(?i:and|or)\b\W*(?:\w+\W*)?"
 )
 # GSM8K's marker. Chat models also write Markdown headings such as "#### Step 2" and "#### 2. Add them".
 _HASHES = re.compile(r"####(?!#)[ \t]*(?!\**\d+[.):][ \t*]+[^\W\d][^\n]*\n\s*\S)(?=[-+\u2212$\\*(]*[\d.])([^\n]+)")
 _PHRASE = re.compile(
-    r"(?:\banswer(?: is\b[ *]*:?|\**[ \t]*[:=])|答案[是为:\uff1a]+)[\s*]*(\\\[(?s:.{1,500}?)\\\]|\$\$[^$]{1,500}\$\$|[^\n]+)",
+    r"(?:\banswer(?: is\b[ *]*:?|\**[ \t]*[:=])|答案[是为:\uff1a]+)[\s*]*"
+    r"(?=(\\\[(?s:.{1,500}?)\\\]|\$\$[^$]{1,500}\$\$|[^\n]{1,1000}))",
     re.IGNORECASE,
 )
+_FINAL_PHRASE = re.compile(r"final answer(?: is:?|:)[ *$]*-?\d", re.IGNORECASE)
 _BOLD = re.compile(r"(?<![\w)])\*\*([-$\\(]*\d[^*\n:]{0,80})\*\*(?![\w(])")
 _HAS_VALUE = re.compile(r"[\d\\$]|\b[B-H]\b|\bA\b(?! [a-z])")
 _REST_OF_SENTENCE = re.compile(r"[\s$*.]*(?:\\[)\]][\s*.]*)?|[^\n.?]{0,80}\.\s*")
@@ -53,7 +56,7 @@ def boxed(reply: str) -> str | None:
     """Return the text in the last \\boxed{}, unless that was cut off, with that of the boxes listed before it."""
     if not (boxes := _last_boxes(reply)):
         return None
-    separator = " or " if re.search(r"\bor\b", reply[boxes[0].end : boxes[-1].start]) else ", "
+    separator = " or " if re.search(r"\b[oO]r\b", reply[boxes[0].end : boxes[-1].start]) else ", "
     return separator.join(dict.fromkeys(box.text for box in boxes))
 
 
@@ -89,11 +92,14 @@ def final_answer(reply: str, stopped: bool = False) -> FinalAnswer:
     if opened:  # even if a length limit cut off the closing tag
         text = rest.partition("</answer>")[0] if rest.strip() else tagged(text) or ""
     text = text.strip()
-    if (inside := boxed(text)) is not None:
+    boxes = _last_boxes(text)
+    if boxes and (later := _FINAL_PHRASE.search(text, boxes[-1].end)):  # so the box held a step on the way
+        text = text[later.start() :]
+    elif (inside := boxed(text)) is not None:
         return FinalAnswer(inside, Marking.WHOLE)
     if found := _HASHES.findall(text):
         return FinalAnswer(found[-1].strip(), Marking.STATED)
-    if found := _PHRASE.findall(text):
+    if found := _PHRASE.findall(text)[-MAX_MARKERS:]:
         # "I hope that this answer is helpful" gives no answer.
         if with_value := [each for each in found if _HAS_VALUE.search(each)]:
             return FinalAnswer(with_value[-1].strip(), Marking.STATED)
@@ -110,7 +116,7 @@ def final_answer(reply: str, stopped: bool = False) -> FinalAnswer:
 def _last_boxes(reply: str) -> list[_Box]:
     """Return the last box and those that form a list with it, or none if the last was cut off."""
     boxes: list[_Box] = []
-    for opening in reversed(list(_BOX.finditer(reply))[-MAX_BOXES:]):
+    for opening in reversed(list(_BOX.finditer(reply))[-MAX_MARKERS:]):
         box = _box_at(opening, reply, boxes[0].start if boxes else len(reply))
         if box is None:
             break

@@ -12,6 +12,7 @@ from trinity_ops.verifiers.reading import Claim, Quantity, read
 _EQUALS = re.compile(r"(?<![<>!])=(?![^{]*\})|\\approx|(?<=^[a-zA-Z]) ?\\in\b")
 _NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{[^{}]*\}|_\w)? ?(?:\([a-z, ]*\))? ?")
 _SEVERAL_IN_ONE = re.compile(r"^(?:\\?[({\[]|\\begin)|\\pm|[<>]|\\[lg]e\b")
+_BARE_SUM = re.compile(r"[\d.,]+(?: ?(?:[-+*x]|\\times|\\div) ?[\d.,]+)+")
 _CLOCK_TIME = re.compile(r"\d{1,2}:[0-5]\d")
 
 
@@ -89,7 +90,7 @@ def _same_quantity(given: Quantity, expected: Quantity, marking: Marking) -> boo
     if not _same_unit(given.unit, expected.unit):
         return False
     answer, reference = _compared_sides(given.text, expected.text)
-    if marking is Marking.NONE and re.fullmatch(r"[\d., ]+(?:(?:[-+*x]|\\times|\\div)[\d., ]+)+", answer):
+    if marking is Marking.NONE and _BARE_SUM.fullmatch(answer):
         return False  # a sum that the reply never worked out
     if _same_value(answer, reference):
         return True
@@ -110,9 +111,10 @@ def _compared_sides(answer: str, reference: str) -> tuple[str, str]:
     if len(expected) > 1:
         is_named = _NAME.fullmatch(expected[0]) and len(sides) == 1
         return answer, expected[-1] if is_named else reference
-    is_exact = not re.fullmatch(r"-?[\d,.]+", reference)
-    if is_exact and re.search(r"\\approx[^=]*$", answer) and not _NAME.fullmatch(sides[-2]) and sides[-2]:
-        return sides[-2], reference
+    if re.search(r"\\approx[^=]*$", answer) and not re.fullmatch(r"-?[\d,.]+", reference):
+        exact = sides[-2]  # an exact reference is compared with the value before its rounding
+        if re.search(r"\d|\\pi", exact) and "." not in exact:
+            return exact, reference
     return sides[-1], reference
 
 
@@ -124,7 +126,9 @@ def _same_value(answer: str, reference: str) -> bool:
     given, expected = number_in(answer), number_in(reference)
     if given is not None and expected is not None:
         both = answer + reference
-        may_be_rounded = "." in both and ("/" in both or "frac" in both) and abs(given - expected) * 1000 < abs(expected)
+        may_be_rounded = (
+            "." in both and ("/" in both or "frac" in both) and abs(given - expected) * 1000 < abs(expected)
+        )
         if given == expected or not may_be_rounded:
             return given == expected
     return bool(answer) and _equivalent(answer, reference)
@@ -132,7 +136,9 @@ def _same_value(answer: str, reference: str) -> bool:
 
 def _same_unit(given: str, expected: str) -> bool:
     """Whether two units may be one. A unit may be left out or abbreviated, but not replaced by another."""
-    names = [re.findall(r"_\d+|[^\W\d]+", re.sub(r"\b(?:square|sq|cubic)\b", "", unit.lower())) for unit in (given, expected)]
+    names = [
+        re.findall(r"_\d+|[^\W\d]+", re.sub(r"\b(?:square|sq|cubic)\b", "", unit.lower())) for unit in (given, expected)
+    ]
     if not all(names):
         return True
     short, long = sorted((words[0] for words in names), key=len)

@@ -18,7 +18,8 @@ _SHORT_UNITS = "[ckm]m|[km]g|m[lL]|ft|lbs?|oz|mph|hr|[ap]m|[AP]M"
 # Any other two letters are a product, as in 2 xy.
 _SHORT_WORDS = "(?i:an|as|at|be|by|do|go|he|if|in|is|it|me|my|no|of|on|or|so|to|up|us|we|sq)"
 _WORD = (
-    rf"(?:(?<![\w\\])(?:[A-Za-z]+'[a-z]*(?!\()|[A-Za-z]{{3,}}|{_SHORT_WORDS}|[aAI](?= [a-z]{{2}})|(?<=[a-z]{{2}} )a(?= \d))"
+    rf"(?:(?<![\w\\])(?:[A-Za-z]+'[a-z]*(?!\()|[A-Za-z]{{3,}}|{_SHORT_WORDS}"
+    r"|[aAI](?= [a-z]{2})|(?<=[a-z]{2} )a(?= \d))"
     rf"|(?<![A-Za-z\\])(?:{_SHORT_UNITS})|(?<=\d )[mgL](?=/[sh]|[.,]?$|[.,]? [a-z]{{2}}))(?![A-Za-z\d_({{])"
     r"(?: ?/ ?[A-Za-z]+'?)*(?: ?\^\{-?\d\})?"
     r"|(?<=\w)[-/][a-z]{3,}\b|[^\W\d_A-Za-z\u0370-\u03ff]+"
@@ -42,8 +43,13 @@ _RESULT = re.compile(r"\b(?:is|are|was|be|equals?(?: to)?|gives|makes|leaves)(?:
 _NEW_CLAUSE = re.compile(r"[,;.?\n]|\b(?:because|since|as|which|when|if)\b")
 _ALTERNATIVE = re.compile(r"(?i)\W*(?:\S+ +){0,3}(?:or|maybe|perhaps|possibly)\b\W*(?:\S+ *){0,3}")
 _LISTED = re.compile(r"(?:[^\W\d]+ )?,? ?(?:and|to)|(?!(?:of|in|for|per|by|at|on|after|over|with|from)$)[^\W\d]+")
-_DENIED = re.compile(r"(?:\bnot|n't|\bnever|(?:more|less|greater|fewer|other) than)(?: be| equal(?: to)?)?$")
-_ALTERED = re.compile(r"or (?:more|less|fewer|so)\b|and (?:a|one)[ -](?:half|third|quarter)|(?:squared|cubed|factorial)\b")
+_DENIED = re.compile(
+    r"(?:\bnot|n't|\bnever|(?:more|less|greater|fewer|other) than)(?: be| equal(?: to)?)?$"
+    r"|\b(?:minus|twice|(?:half|root) of)$"
+)
+_ALTERED = re.compile(
+    r"or (?:more|less|fewer|so)\b|and (?:a|one)[ -](?:half|third|quarter)|(?:squared|cubed|factorial)\b"
+)
 
 _BASE = re.compile(r"(-?[\d.A-F]*\d[\d.A-F]*) ?_ ?\{? ?(\d+|[a-z]{3,}) ?\}?")
 _DEGREES = re.compile(r"((?:.*= ?)?[-\d. ]*\d) ?(?:\^ ?\{? ?\\circ ?\}?|\\degree)(?: ?[CF]'?)?")
@@ -74,6 +80,8 @@ def read(answer: FinalAnswer) -> Claim:
         return Claim(answer.text, None, ())
     if marking is Marking.WHOLE:
         text = normalised(answer.text).replace("\n", " ")
+        if re.fullmatch(r"-?[\d.]+(?: -?[\d.]+)+", text) and number_in(text) is None:  # a list, and no product
+            text = text.replace(" ", ", ")
     else:
         text = _DISPLAY.sub(lambda display: display[0].replace("\n", " "), answer.text[-MAX_LENGTH:])
         text = normalised(re.sub(r"!+(?=[\s*]|$)", ".", text))
@@ -148,7 +156,9 @@ def _chosen(pieces: list[_Piece], marking: Marking) -> list[_Piece]:
 
 
 def _is_result(piece: _Piece) -> bool:
-    return bool(_RESULT.search(piece.before) or ("=" in piece.maths and not re.search(r"\b(?:and|or|for)\b", piece.before)))
+    return bool(
+        _RESULT.search(piece.before) or ("=" in piece.maths and not re.search(r"\b(?:and|or|for)\b", piece.before))
+    )
 
 
 def _is_listed(piece: _Piece, marking: Marking) -> bool:

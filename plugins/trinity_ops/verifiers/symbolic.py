@@ -69,16 +69,21 @@ def _parse(text: str) -> list[Any]:
 
 
 def _as_range(parsed: list[Any]) -> Any:
-    """Return an interval, or an inequality in one variable, as a set. Return None for anything else."""
-    value = parsed[0] if parsed else None
+    """Return an interval, or a solved inequality such as 2 < x < 3, as a set. Return None for anything else."""
+    value: Any = parsed[0] if parsed else None
     if isinstance(value, sympy.Interval):
         return value
     if grader.is_relation(value) and not grader.is_equation(value):
-        with suppress(NotImplementedError, TypeError, ValueError):
-            return value.as_set()  # type: ignore[union-attr]
+        sides = [side for each in value.atoms(sympy.Rel) for side in each.args]
+        if all(side.is_Symbol or side.is_number for side in sides):  # or repeating the question would do
+            with suppress(NotImplementedError, TypeError, ValueError):
+                return value.as_set()
     return None
 
 
 def equivalent(answer: str, reference: str) -> bool:
-    """Whether two normalised answers are equal. An inequality equals the interval that solves it."""
-    return bool(math_verify.verify(_parse(reference), _parse(answer), allow_set_relation_comp=True, timeout_seconds=None))
+    """Whether two normalised answers are equal. A solved inequality equals its interval."""
+    expected, given = _parse(reference), _parse(answer)
+    if expected and isinstance(expected[0], sympy.Set) and (interval := _as_range(given)) is not None:
+        given = [interval]
+    return bool(math_verify.verify(expected, given, timeout_seconds=None))

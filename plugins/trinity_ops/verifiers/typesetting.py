@@ -7,7 +7,16 @@ FUNCTIONS = "sqrt|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|pi"
 
 _SYMBOLS = str.maketrans(
     dict.fromkeys("\u2212\u2013", "-")
-    | {"\u2044": "/", "\u2019": "'", "\u2014": ", ", "。": ". ", "、": ", ", "°": r"^\circ ", "或": " or ", "和": " and "}
+    | {
+        "\u2044": "/",
+        "\u2019": "'",
+        "\u2014": ", ",
+        "。": ". ",
+        "、": ", ",
+        "°": r"^\circ ",
+        "或": " or ",
+        "和": " and ",
+    }
     | {
         symbol: f"\\{name} "
         for symbol, name in zip(
@@ -26,10 +35,14 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         # Layout, emphasis, currency, and GSM8K's notes for a calculator.
+        (r"\{,\}|(?<=\d)(?:,?\\[, ]|,\\! ?)(?=\d{3}(?!\d))", ","),
+        (r"(?s)\\begin\{((?:align|equation|gather)[a-z*]*)\}([^&]*)(?:&([^&]*))?\\end\{\1\}", r"\2\3"),
         (r"<<[^<>]*>>|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?|\\!|\\?[$€£¥₹]|`", ""),
         (r"(?<=[\w)])( ?)\*\*\1(?=[\d(]|-\d)", "^"),
         (r"\*\*+|(?<!\\)\\[()\[\]]", " "),
-        (r"\{,\}|(?<=\d),?\\[, ](?=\d{3}(?!\d))", ","),
+        # A gap between two assignments parts them, as a comma would.
+        (r"(?<=[\d}]) ?(?:\\q?quad|\\[ ;]|\\\\(?!.*\\end)) ?(?=[a-z](?:_\{?\w\}?)? ?=)", ", "),
+        (r"\\(?:lor|vee)\b", " or "),
         (r"(?<!\\)\\[ ,;:]|\\q?quad\b|~", " "),
         (rf"\\(?:mathbf|mathit|boldsymbol|bm|underline)\s*{_GROUP}", r" \1 "),
         (r"\{\\(?:rm|bf)\s+([^{}]*)\}", r"\\text{\1}"),

@@ -54,7 +54,9 @@ def verify(verifier: str, format_name: str | None, reply: str, answer: str, stop
     well_formed = _FORMATS[format_name](reply) if format_name else None
     given = final_answer(reply, stopped)
     if verifier == "countdown":
-        return Verification(countdown.solves(countdown.expression_in(given), *countdown.read_puzzle(answer)), well_formed)
+        return Verification(
+            countdown.solves(countdown.expression_in(given), *countdown.read_puzzle(answer)), well_formed
+        )
     try:
         return Verification(mathematics.equals(given, mathematics.reference_of(answer)), well_formed)
     except Stuck:
