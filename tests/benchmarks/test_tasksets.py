@@ -8,11 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.command import DATA
 from tests.support.plans import held_out, plan_for, tasksets
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.tables import read_rows
 from trinity_ops.benchmarks import alfworld
+from trinity_ops.benchmarks.repeats import copies_by_task
 from trinity_ops.config.site import Site
+from trinity_ops.verifiers.score import score_file
 
 ROWS = [{"question": 'Half of 1,000; "roughly"?', "answer": "500"}, {"question": "Two\nlines: 1 + 2?", "answer": "3"}]
 CSV = 'question,answer\n"Half of 1,000; ""roughly""?",500\n"Two\nlines: 1 + 2?",3\n'
@@ -183,3 +186,101 @@ def test_the_lakes_have_the_published_sizes():
     plan = plan_for("frozen_lake")
     for rows in (tasksets(plan).training(), held_out(plan)["test"]):
         assert {row["size"] for row in rows} == {2, 3, 4, 5}
+
+
+REPORTED = DATA / "reported"
+
+
+def json_lines(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+@pytest.mark.parametrize(("benchmark", "answer"), [("gsm8k", "answer"), ("guru_math", "ground_truth")])
+def test_verls_layout_is_read_by_role(benchmark, answer, caplog):
+    rows = training(REPORTED / "taskset_system_first", benchmark)
+    assert {row["question"]: row[answer] for row in rows} == {f"What is {n} + 2?": str(n + 2) for n in range(10, 90)}
+    assert caplog.text.count("system messages are left out") == 1
+
+
+def test_verls_layout_for_countdown_and_as_text_in_a_csv(tmp_path):
+    puzzle = {"numbers": [1, 2], "target": 3}
+    prompt = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"text": "Make 3."}]}]
+    path = json_lines(tmp_path / "a.jsonl", [{"prompt": prompt, "reward_model": {"ground_truth": puzzle}}])
+    assert training(path, "countdown") == [{"question": "Make 3.", "answer": json.dumps(puzzle)}]
+    with (tmp_path / "a.csv").open("w") as file:
+        csv.writer(file).writerows([("prompt", "reward_model.ground_truth"), (json.dumps(prompt), "['3']")])
+    assert training(tmp_path / "a.csv") == [{"question": "Make 3.", "answer": "3"}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"question": "Be brief.", "answer": n} for n in range(3)], "All 3 tasks .* the same: 'Be brief.'"),
+        ([{"prompt": [{"role": "system", "content": "Hi"}], "answer": 1}], "one message from the user.* has: system"),
+        ([{"prompt": [{"role": "user", "content": "Hi"}] * 2, "answer": 1}], "has: user, user"),
+        ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}], "answer": 1}], "not text"),
+        ([{"question": "Solve it.", "answer": ["3", "-8"]}], "line 1: the answer .* is a list, but not of one"),
+    ],
+)
+def test_tasks_that_would_be_misread_are_refused(tmp_path, rows, message):
+    path = json_lines(tmp_path / "a.jsonl", rows)
+    with pytest.raises(OpsError, match=message):
+        training(path, "guru_math")
+    with pytest.raises(OpsError, match=message):
+        held_out(plan_for("guru_math", eval_taskset_path=str(path), eval_limit=1))
+
+
+def test_a_reference_may_be_a_list_of_one():
+    folder = REPORTED / "taskset_list_answer"
+    rows = held_out(plan_for("guru_math", eval_taskset_path=str(folder / "test.parquet")))["test"]
+    assert [row["ground_truth"] for row in rows] == [rf"\frac{{1}}{{{n}}}" for n in range(2, 8)]
+    assert [row["correct"] for row in score_file(folder / "replies.jsonl", "math", None)] == [True] * 6
+
+
+def test_copies_of_a_task_may_differ_in_their_numbers_and_in_nothing_else():
+    rows = [{"id": n, "word": "a", "level": n % 2, "extra_info": {"index": n}} for n in range(4)]
+    assert copies_by_task(rows) == [[0, 2], [1, 3]]
+    assert copies_by_task([{"index": 0}, {"index": 1}]) == [[0], [1]]
+
+
+def test_each_data_set_in_a_folder_is_a_held_out_set(tmp_path, caplog):
+    one, other = (datasets.Dataset.from_list([row]) for row in ROWS)
+    one.save_to_disk(tmp_path / "AIME 24")
+    datasets.DatasetDict({"train": one, "test": other}).save_to_disk(tmp_path / "amc")
+    datasets.DatasetDict({"train": other}).save_to_disk(tmp_path / "aime25")
+    json_lines(tmp_path / "math/test.jsonl", ROWS)
+    json_lines(tmp_path / "math/train.jsonl", ROWS[:1])
+    json_lines(tmp_path / "own.jsonl", ROWS[:1])
+    json_lines(tmp_path / "results/scores.jsonl", [{"solved": 1}])
+    found = held_out(plan_for("gsm8k", eval_taskset_path=str(tmp_path)))
+    assert found == {"aime_24": ROWS[:1], "amc": ROWS[1:], "aime25": ROWS[1:], "math": ROWS, "own": ROWS[:1]}
+    assert "results is not a data set, and is skipped" in caplog.text
+
+
+def test_a_saved_data_set_of_several_splits_is_several_held_out_sets(tmp_path):
+    splits = {name: datasets.Dataset.from_list([row]) for name, row in zip(("aime", "amc"), ROWS, strict=True)}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    assert held_out(plan_for("gsm8k", eval_taskset_path=str(tmp_path))) == {"aime": ROWS[:1], "amc": ROWS[1:]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind,question,answer\nsum,1 + 1?,2\nTotal,2 + 0?,2\naverage,Of 1 and 3?,2\n",
+        "question,answer\ntotal,5\nsum,3\naverage,7\n",
+    ],
+)
+def test_a_row_that_merely_starts_with_total_is_a_task(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    assert len(training(tmp_path / "a.csv")) == 3
+
+
+@given(st.lists(st.integers(-9999, 9999), min_size=1), st.sampled_from(["Total", "SUM:", "Average"]))
+def test_a_row_that_adds_up_the_others_is_refused(tmp_path_factory, answers, label):
+    total = sum(answers) / (len(answers) if label == "Average" else 1)
+    rows = "".join(f"q{n},{answer}\n" for n, answer in enumerate(answers))
+    (path := tmp_path_factory.getbasetemp() / "totals.csv").write_text(f'question,answer\n{rows}{label},"{total:,.2f}"')
+    with pytest.raises(OpsError, match="row of totals"):
+        list(read_rows(path, {"question": [], "answer": []}))

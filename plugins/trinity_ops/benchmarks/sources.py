@@ -1,6 +1,7 @@
 """Where tasks come from: a file, a folder, the hub or a generator."""
 
 import inspect
+import logging
 import pkgutil
 import re
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,8 @@ from trinity_ops.base.models import HUB_NAME
 from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.readers.tables import SUFFIXES, Columns, read_rows
 from trinity_ops.config.benchmark import TaskSource
+
+log = logging.getLogger(__name__)
 
 LocatedRows = Iterable[tuple[str, Row]]
 
@@ -55,20 +58,44 @@ def has_test_split(name: str) -> bool:
     )
 
 
-def held_out_sets(name: str) -> dict[str, TaskSource]:
+def held_out_sets(name: str, levels: int = 2) -> dict[str, TaskSource]:
     """Return the held-out sets at `name`.
 
-    A file is one set, and so is a data set's `test` split. In any other folder, each file is one.
+    A file is one set, and so is a data set's `test` split. In any other folder, each file and each data set is one,
+    down to `levels` folders below.
     """
     path = Path(name).expanduser()
-    if not path.is_dir() or has_test_split(name) or not (files := _tables_in(path)):
+    if not path.is_dir() or _split_files(path, "test") or (path / "test").is_dir():
         return {"test": TaskSource(path=name, split="test")}
-    sets = {
-        re.sub(r"[^a-z0-9]+", "_", file.stem.lower()).strip("_") or "test": TaskSource(path=str(file)) for file in files
-    }
-    if len(sets) < len(files) or _split_files(path, "train"):
-        raise OpsError(f"Cannot tell the held-out sets in {name}: {', '.join(f.name for f in files)}. Name one file.")
+    files, folders = _tables_in(path), _data_folders(path) if levels else []
+    # A clone from the hub keeps its splits in a folder of their own.
+    is_one_data_set = (path / "state.json").exists() or (not files and len(folders) == 1 and has_test_split(name))
+    if is_one_data_set or not (files or folders):
+        return {"test": TaskSource(path=name, split="test")}
+    found = [(file.stem, TaskSource(path=str(file))) for file in files]
+    for folder in folders:
+        inner = held_out_sets(str(folder), levels - 1)
+        found += [(folder.name if len(inner) == 1 else f"{folder.name}_{own}", each) for own, each in inner.items()]
+    sets = {re.sub(r"[^a-z0-9]+", "_", label.lower()).strip("_") or "test": source for label, source in found}
+    if len(sets) < len(found) or _split_files(path, "train") or ("train" in sets and len(sets) > 1):
+        listed = ", ".join(each.name for each in (*files, *folders))
+        raise OpsError(f"Cannot tell the held-out sets in {name}: {listed}. Name one of them.")
     return sets
+
+
+def _data_folders(folder: Path) -> list[Path]:
+    """Return the folders in this one that hold a data set. Any other is named as skipped."""
+    inner = sorted(path for path in folder.glob("[!._]*") if path.is_dir())
+    # Beside files of tasks, a folder of loose files more likely holds their sources or results.
+    found = [path for path in inner if _is_data_set(path) or (_tables_in(path) and not _tables_in(folder))]
+    for path in inner:
+        if path not in found:
+            log.warning("%s is not a data set, and is skipped", path)
+    return found
+
+
+def _is_data_set(folder: Path) -> bool:
+    return (folder / "state.json").exists() or _holds_saved_splits(folder) or has_test_split(str(folder))
 
 
 def _tables_in(folder: Path) -> list[Path]:

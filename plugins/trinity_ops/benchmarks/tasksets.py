@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import random
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -12,11 +13,13 @@ from trinity_ops.base.files import absolute, file_digest
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.base.readers.json_values import check_text
 from trinity_ops.base.readers.tables import as_text, is_blank, pick
-from trinity_ops.benchmarks import sources
+from trinity_ops.benchmarks import chat_rows, repeats, sources
 from trinity_ops.config.benchmark import TaskSource
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.taskset import Taskset
-from trinity_ops.verifiers.verify import check_reference
+from trinity_ops.verifiers.verify import check_reference, reference_text
+
+log = logging.getLogger(__name__)
 
 
 class Tasksets:
@@ -29,6 +32,7 @@ class Tasksets:
             key: [] for key in (*self._needed, *plan.tasks.files)
         } | plan.tasks.columns
         self._convert = sources.function_named(plan.tasks.convert) if plan.tasks.convert else None
+        self._roles_left_out: set[str] = set()
 
     def training(self) -> Iterator[Row]:
         rows = self._load(self._tasks.train)
@@ -44,7 +48,7 @@ class Tasksets:
             sets = sources.held_out_sets(own)
         elif (training := options.get("taskset_path")) and sources.has_test_split(training):
             sets = sources.held_out_sets(training)
-        return {name: list(islice(self._load(source), self._plan.evaluation.limit)) for name, source in sets.items()}
+        return {name: self._held_out_rows(source) for name, source in sets.items()}
 
     def write(self, rows: Iterable[Row], path: Path) -> Taskset:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +73,28 @@ class Tasksets:
         """Return the row with each named file's digest in place of its path, which differs between machines."""
         return row | {column: file_digest(Path(row[column])) for column in self._tasks.files}
 
+    def _held_out_rows(self, source: TaskSource) -> list[Row]:
+        limit = self._plan.evaluation.limit
+        if source.generator:  # it may be slow, or never end
+            return list(islice(self._load(source), limit))
+        return repeats.first_tasks(list(self._load(source)), limit)
+
     def _load(self, source: TaskSource) -> Iterator[Row]:
+        """Yield the source's tasks. If all pose the same problem, the wrong column was read, and they are refused."""
+        count, problems = 0, set[str]()
+        for task in self._tasks_of(source):
+            count += 1
+            if len(problems) < 2:
+                problems.add(task[self._needed[0]] if self._plan.success.verifier else repeats.task_key(task))
+            yield task
+        if count > 1 == len(problems):
+            raise OpsError(
+                f"All {count} tasks of the taskset {source} come out the same: {problems.pop()!r:.100}. "
+                f"This benchmark reads: {', '.join(self._columns) or 'every column'}. "
+                "For several samples of one task, give it once and set eval_samples."
+            )
+
+    def _tasks_of(self, source: TaskSource) -> Iterator[Row]:
         origin = absolute(source.path or ".")
         folder = origin if origin.is_dir() else origin.parent
         for place, row in sources.source_rows(source, self._columns, self._cache):
@@ -95,14 +120,34 @@ class Tasksets:
                 raise ValueError(f"there is no file {task[column]}")
         if self._convert:
             check_text(task := self._convert(task))
+        task = self._with_question_and_answer(task, row)
         for column in self._needed:
             if is_blank(task[column]):
                 raise KeyError(column)
         if verifier := self._plan.success.verifier:
             if not isinstance(task[self._needed[0]], str | int | float):
                 raise ValueError(f"{self._needed[0]} must be text")
-            task |= {column: as_text(task[column]).strip() for column in self._needed}
-            check_reference(verifier, task[self._needed[-1]])
+            question, answer = self._needed[0], self._needed[-1]
+            task |= {question: as_text(task[question]).strip(), answer: reference_text(task[answer])}
+            check_reference(verifier, task[answer])
+        return task
+
+    def _with_question_and_answer(self, task: Row, row: Row) -> Row:
+        """Return the task with what it lacks taken from verl's layout, and with a conversation cut to its question."""
+        question, answer = self._plan.prompt_key, self._plan.answer_key
+        if answer and answer not in task and (stored := chat_rows.stored_answer(row)) is not None:
+            task = task | {answer: stored}
+        if not question or (question in task and not self._plan.success.verifier):  # a workflow may want the list
+            return task
+        if messages := chat_rows.messages_in(task[question]) if question in task else chat_rows.stored_prompt(row):
+            task = task | {question: chat_rows.question_in(messages)}
+            for role in {*map(chat_rows.role_of, messages)} - {"user", "human"} - self._roles_left_out:
+                self._roles_left_out.add(role)
+                log.warning(
+                    "The tasks' %.20s messages are left out, as the benchmark has its own system_prompt and "
+                    "reply_prefix. To change those, override them under buffer.explorer_input.taskset.format",
+                    role,
+                )
         return task
 
 

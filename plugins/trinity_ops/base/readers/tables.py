@@ -2,7 +2,9 @@
 
 import csv
 import json
+import math
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -20,6 +22,7 @@ Columns = Mapping[str, Sequence[str]]
 MAX_FIELD_CHARACTERS = 2**24
 _LINES_ABOVE_THE_HEADER = 20
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
+_AMOUNT = re.compile(r"-?\d[\d,]{0,30}(\.\d{1,30})?")
 _LOCAL_NUMBER = re.compile(r"-?([1-9]\d{0,2}(\.\d{3})+(,\d+)?|\d+(\s\d{3})*,\d+)")
 
 
@@ -132,6 +135,7 @@ def _csv(path: Path, columns: Columns) -> Iterator[tuple[str, Any]]:
             named = [name for name in header if name]
             if len(set(named)) < len(named):
                 raise ValueError(f"its header names a column twice: {', '.join(named)}")
+            totals = _Totals()
             for cells in records:
                 place = f"line {above + records.line_num}"
                 if not any(map(str.strip, cells)) or [cell.strip() for cell in cells] == header:
@@ -139,22 +143,51 @@ def _csv(path: Path, columns: Columns) -> Iterator[tuple[str, Any]]:
                 if any(header[len(cells) :]) or any(map(str.strip, cells[len(header) :])):
                     raise ValueError(f"{place} has {len(cells)} cells, and the header has {len(header)}")
                 row = {name: cell for name, cell in zip(header, cells, strict=False) if name}
-                _refuse_spreadsheet_habits(place, row, known, separator)
+                totals.check(place, row)
+                if separator == ";":
+                    _refuse_local_numbers(place, row, known)
                 yield place, row
         except csv.Error as error:
             raise ValueError(f"line {above + records.line_num} has broken quotes ({error})") from None
 
 
-def _refuse_spreadsheet_habits(place: str, row: dict[str, str], known: Collection[str], separator: str) -> None:
-    if len(row) > 1 and _TOTAL.fullmatch(first := next(iter(row.values()), "").strip()):
-        raise ValueError(f"{place} starts with {first!r}, so it looks like a row of totals. Remove it")
-    if separator == ";":  # where spreadsheets save with semicolons, they also swap the point and the comma
-        for name, cell in row.items():
-            if _folded(name) in known and _LOCAL_NUMBER.fullmatch(cell.strip()):
-                raise ValueError(
-                    f"{cell!r} on {place} is ambiguous in a file with semicolons. Save it with commas between the "
-                    "cells and a decimal point"
-                )
+class _Totals:
+    """Tells a spreadsheet's row of totals from a row that merely starts with the word: its numbers add up."""
+
+    def __init__(self) -> None:
+        self._sums, self._counts = defaultdict[str, float](float), Counter[str]()
+
+    def check(self, place: str, row: dict[str, str]) -> None:
+        (_, label), *cells = [(name, cell.strip()) for name, cell in row.items()] or [("", "")]
+        numbers = {name: float(cell.replace(",", "")) for name, cell in cells if _AMOUNT.fullmatch(cell)}
+        has_only_numbers = len(numbers) == sum(bool(cell) for _, cell in cells)
+        if (
+            _TOTAL.fullmatch(label)
+            and has_only_numbers
+            and any(self._adds_up(label, *each) for each in numbers.items())
+        ):
+            raise ValueError(
+                f"{place} starts with {label!r} and adds up the rows above, so it is a row of totals. Remove it"
+            )
+        for name, number in numbers.items():
+            self._sums[name] += number
+            self._counts[name] += 1
+
+    def _adds_up(self, label: str, name: str, number: float) -> bool:
+        if not (count := self._counts[name]):
+            return False
+        total = self._sums[name] / (count if label.lower().startswith("average") else 1)
+        return math.isclose(number, total, abs_tol=0.006)  # it may be rounded to two places
+
+
+def _refuse_local_numbers(place: str, row: dict[str, str], known: Collection[str]) -> None:
+    """Where spreadsheets save with semicolons, they also swap the point and the comma."""
+    for name, cell in row.items():
+        if _folded(name) in known and _LOCAL_NUMBER.fullmatch(cell.strip()):
+            raise ValueError(
+                f"{cell!r} on {place} is ambiguous in a file with semicolons. Save it with commas between the "
+                "cells and a decimal point"
+            )
 
 
 def _find_header(lines: list[str], known: Collection[str]) -> tuple[int, str]:
