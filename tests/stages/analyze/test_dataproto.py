@@ -122,3 +122,8 @@ def test_an_empty_batch(tmp_path, analysed):
     for batch in (None, TensorDict({}, batch_size=[0])):
         DataProto(batch=batch).save_to_disk(tmp_path / "d")
         assert analysed(tmp_path / "d").headline() == "no finished episodes"
+
+
+def test_where_acc_is_none_the_score_decides(tmp_path, analysed):
+    dump = save_dataproto(tmp_path / "mixed.pkl", [1.0, 0.1, 0.5, 0.5], acc=[None, None, True, False])
+    assert analysed(dump).successes == 2

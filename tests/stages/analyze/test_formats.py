@@ -160,3 +160,48 @@ def test_a_file_or_a_folder_in_a_bucket(seaweed, analysed, monkeypatch):
     assert analysed(f"s3://{BUCKET}/my run/training/episodes.jsonl").successes == 1
     with pytest.raises(OpsError, match="no dump at s3://results/my"):
         analysed(f"s3://{BUCKET}/my")
+
+
+def json_lines(path, rows):
+    return written(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_verls_rows_of_one_session_are_one_episode(tmp_path, analysed, order):
+    lines = (DATA / "reported/verl_multi_output/10.jsonl").read_text().splitlines(keepends=True)
+    dump = written(tmp_path / "10.jsonl", "".join(order(lines)))
+    found = analysed(dump)
+    assert found.turns.model_dump() == {"success": {1: 2}, "failure": {4: 2}}
+    assert (found.groups.count, found.pass_at_k) == (2, {1: 0.5, 2: 1})
+    longest = max((episode.messages for episode in open_dump(dump).episodes), key=len)
+    assert [message["content"] for message in longest[2::2]] == ["\ntool result"] * 3
+
+
+def test_a_uid_that_a_prompts_rollouts_share_is_no_session(tmp_path, analysed):
+    assert analysed(verl_steps(tmp_path, uid="math_3_7")).turns.failure == {1: 3}
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_where_verls_acc_is_null_the_score_decides(tmp_path, analysed, order):
+    outcomes = order([(None, 1), (None, 0.1), (True, 0.5), (False, 1)])
+    rows = [{"input": "q", "output": "a", "acc": acc, "score": score} for acc, score in outcomes]
+    found = analysed(json_lines(tmp_path / "1.jsonl", rows))
+    assert found.turns.model_dump() == {"success": {1: 2}, "failure": {1: 2}}
+    assert "2 episodes have no acc" in found.notes[0]
+
+
+def test_ragens_json_lines(tmp_path, analysed):
+    found = analysed(DATA / "reported/ragen_jsonl")
+    assert (found.episodes, found.successes, found.groups.count, found.all_successes_on_turn_one) == (4, 2, 2, True)
+    assert analysed(DATA / "reported/ragen_jsonl", threshold=11).successes == 0
+    tagged = {"num_turns": 0, "total_reward": 0.0, "success": False, "Sokoban/success": 1.0}
+    found = analysed(json_lines(tmp_path / "tagged.jsonl", [{"messages": [], "metadata": tagged}]))
+    assert (found.successes, found.turns_unknown) == (1, 1)
+    rows = [{"messages": [], "metadata": {"total_reward": reward}} for reward in (-0.1, 10.9)]
+    found = analysed(json_lines(tmp_path / "rewards.jsonl", rows))
+    assert (found.successes, found.success_rule) == (1, "total_reward > 0")
+
+
+def test_agentflows_verdicts_without_its_outputs(analysed):
+    found = analysed(DATA / "reported/agentflow_verdicts_only")
+    assert (found.episodes, found.successes, found.turns_unknown, found.all_successes_on_turn_one) == (3, 1, 3, None)

@@ -15,7 +15,7 @@ from trinity_ops.base.readers.json_lines import is_gzipped, json_rows
 from trinity_ops.config.success import SuccessRule
 from trinity_ops.records.dump import AS_STORED, Dump, NotADump
 from trinity_ops.records.episode import Episode, read_episodes
-from trinity_ops.stages.analyze.formats import agentflow, ragen, verl_steps
+from trinity_ops.stages.analyze.formats import agentflow, ragen, ragen_lines, verl_steps
 from trinity_ops.stages.analyze.search import Source
 from trinity_ops.trinity_adapter import dumps as trinity_dumps
 
@@ -94,8 +94,10 @@ def _read(path: Path, threshold: float | None, rule: SuccessRule | None) -> Dump
         return Dump("trinity-ops episodes", AS_STORED, read_episodes(path, notes), notes)
     if {"input", "output", "score"} <= first.keys():
         return verl_steps.read([path])
+    if ragen_lines.is_trajectory(first):
+        return ragen_lines.read(path, first)
     columns = ", ".join(first) or "no columns"
-    raise NotADump(f"{path} is not a dump of Trinity's, verl's or ours. Its first row has: {columns:.300}.")
+    raise NotADump(f"{path} is not a dump of Trinity's, verl's, RAGEN's or ours. Its first row has: {columns:.300}.")
 
 
 @contextmanager

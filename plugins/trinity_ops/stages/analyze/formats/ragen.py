@@ -44,12 +44,18 @@ def read(path: Path, threshold: float | None) -> Dump:
 
     if threshold is None and episodes and all(episode.success is not None for episode in episodes):
         return Dump(FORMAT, "the success stored with each episode", episodes)
+    if threshold is None and "acc" in columns and any(episode.success is not None for episode in episodes):
+        # With several scorers, verl stores None for the rows of those that give no `acc`.
+        for episode in episodes:
+            if episode.success is None and episode.reward is not None:
+                episode.success = episode.reward >= 1
+        return Dump(FORMAT, f"the stored acc, or else {source or 'the reward'} >= 1", episodes)
     limit = threshold or 0
     for episode in episodes:
         episode.success = None if episode.reward is None else episode.reward > limit
     rule = f"{source} > {limit:g}" if source else "none: the dump has no successes, scores or Reward: messages"
     dump = Dump(FORMAT, rule, episodes, by_reward=threshold is None)
-    _hold_to_stored_mean(dump, episodes, _successes_in(proto.meta_info.get("metrics")))
+    _hold_to_stored_mean(dump, episodes, successes_in(proto.meta_info.get("metrics")))
     return dump
 
 
@@ -72,7 +78,7 @@ def _last_reward_message(messages: list[Message]) -> float | None:
     return None
 
 
-def _successes_in(metrics: Any) -> list[float]:
+def successes_in(metrics: Any) -> list[float]:
     named = metrics.items() if isinstance(metrics, dict) else ()
     return [float(value) for key, value in named if _SUCCESS_KEY.fullmatch(key) and finite(value) is not None]
 
@@ -86,7 +92,9 @@ def _episodes(columns: Columns, count: int, path: Path) -> Iterator[Episode]:
     for position, rows in enumerate(rows_of.values()):
         row = {name: column[rows[-1]] for name, column in columns.items()}
         messages = row.get("messages_list", [])
-        stored = _successes_in(row.get("metrics")) or [row[name] for name in ("success", "acc") if name in row]
+        stored = successes_in(row.get("metrics")) or [
+            row[name] for name in ("success", "acc") if row.get(name) is not None
+        ]
         task = next((row[name] for name in ("group_ids", "uid", "env_ids") if name in row), position)
         yield Episode(
             taskset=taskset,

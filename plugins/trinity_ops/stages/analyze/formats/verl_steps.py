@@ -1,15 +1,19 @@
 """verl's own dumps: one `<step>.jsonl` for each step."""
 
 import hashlib
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.success import SuccessRule
 from trinity_ops.records.dump import Dump, finite
-from trinity_ops.records.episode import Episode
+from trinity_ops.records.episode import Episode, Message
+
+# An agent loop may write several rows for one episode, which verl calls a session.
+_SESSION_ROW = re.compile(r"(?P<session>(?P<prompt>.+)_\d+)_(?P<turn>\d{1,9})")
 
 
 def read(files: Sequence[Path]) -> Dump:
@@ -21,26 +25,60 @@ def read(files: Sequence[Path]) -> Dump:
     rule, notes = SuccessRule("acc" if "acc" in first else "score", 1), list[str]()
 
     def episodes() -> Iterator[Episode]:
+        judged_by = Counter[str]()
         for path in files:
             samples: Counter[str] = Counter()
             number = path.name.partition(".")[0]
-            for row in json_rows(path, Row, notes):
-                # There is no problem id, so the prompt stands for one.
-                task = hashlib.sha256(ascii(row["input"]).encode()).hexdigest()[:16]
-                decisive = finite(row.get(rule.metric))
+            for group, rows in _sessions(json_rows(path, Row, notes)):
+                # No id of a problem lasts beyond its step, so the prompt stands for one.
+                task, last = hashlib.sha256(ascii(rows[0]["input"]).encode()).hexdigest()[:16], rows[-1]
+                # With several scorers, verl writes null for the rows of those that give no `acc`.
+                metric = "score" if last.get("acc") is None else "acc"
+                judged_by[metric] += 1
+                decisive = finite(last[metric])
                 yield Episode(
-                    taskset=str(row.get("data_source", "train")),
+                    taskset=str(last.get("data_source", "train")),
                     task=task,
                     sample=samples[task],
-                    step=int(row.get("step", number if number.isdecimal() else 0)),
+                    step=int(last.get("step", number if number.isdecimal() else 0)),
+                    group=group,
                     success=None if decisive is None else decisive >= rule.limit,
-                    reward=finite(row["score"]),
-                    turns=1,
-                    messages=[
-                        {"role": "user", "content": row["input"]},
-                        {"role": "assistant", "content": row["output"]},
-                    ],
+                    reward=finite(last["score"]),
+                    turns=len(rows),
+                    messages=_conversation(rows),
                 )
                 samples[task] += 1
+        if rule.metric == "acc" and judged_by["score"]:
+            notes.append(f"{judged_by['score']} episodes have no acc, and are solved if their score reaches 1.")
+        if rule.metric == "score" and judged_by["acc"]:
+            notes.append(f"{judged_by['acc']} episodes have an acc, which decides in place of their score.")
 
-    return Dump("verl step files", str(rule), episodes(), notes, by_reward=rule.metric == "score")
+    return Dump("verl step files", str(rule), episodes(), notes, by_reward=first.get("acc") is None)
+
+
+def _sessions(rows: Iterable[Row]) -> Iterator[tuple[str | None, list[Row]]]:
+    """Yield each episode's rows in order, with the id of its group if it has one."""
+    sessions: dict[tuple[str, str], dict[int, Row]] = {}
+    for row in rows:
+        if not (uid := _SESSION_ROW.fullmatch(str(row.get("uid")))):
+            yield None, [row]
+            continue
+        turns = sessions.setdefault((uid["prompt"], uid["session"]), {})
+        if int(uid["turn"]) in turns:  # then it is an id of the user's own, which the rollouts of a prompt share
+            yield uid["prompt"], [row]
+        else:
+            turns[int(uid["turn"])] = row
+    for (prompt, _), turns in sessions.items():
+        yield prompt, [turns[turn] for turn in sorted(turns)]
+
+
+def _conversation(rows: list[Row]) -> list[Message]:
+    """Return a session as messages. Each row's input repeats what came before, which is given only once."""
+    messages: list[Message] = []
+    for index, row in enumerate(rows):
+        asked = row["input"]
+        if index and isinstance(asked, str):
+            earlier = rows[index - 1]
+            asked = asked.removeprefix(str(earlier["input"])).removeprefix(str(earlier["output"]))
+        messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": row["output"]}]
+    return messages
