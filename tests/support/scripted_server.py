@@ -30,7 +30,7 @@ class Handler(QuietHandler):
         elif self.path == "/collective_rpc" and server.swaps_take:
             server.loaded = Path(request["kwargs"]["weights_path"]).name
         elif self.path == "/tokenize":
-            body = {"count": prompt_tokens}
+            status, body = (200, {"count": prompt_tokens}) if server.tokenizes else (404, {"error": "not found"})
         elif self.path == "/v1/completions":
             body = {"choices": [{"logprobs": {"token_logprobs": [None, -sum(server.loaded.encode()), -1.0]}}]}
             body["usage"] = {"completion_tokens": request["max_tokens"]}
@@ -46,9 +46,9 @@ class Handler(QuietHandler):
 
 
 @contextmanager
-def scripted_server(reply, swaps_take=True):
+def scripted_server(reply, swaps_take=True, tokenizes=True):
     """`reply(request, server)` gives the text, a message with any finish_reason, a status, or a status and a body."""
     with loopback_server(Handler) as server:
         server.reply, server.swaps_take, server.chats, server.loaded = reply, swaps_take, [], "start"
-        server.base_url, server.completion_seconds = f"{server.url}/v1", 0
+        server.base_url, server.completion_seconds, server.tokenizes = f"{server.url}/v1", 0, tokenizes
         yield server

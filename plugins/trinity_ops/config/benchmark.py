@@ -70,6 +70,8 @@ class Success(Document):
 
 class Evaluation(Document):
     temperature: float = Field(0.0, ge=0)
+    # Set where temperature 0 was asked for. As a mere default, it gives way for tasks that have several samples.
+    always_greedy: bool = Field(False, exclude_if=lambda value: not value)
     top_p: float = Field(1.0, gt=0, le=1)
     top_k: int = Field(-1, ge=-1)
     seed: int = 0

@@ -31,14 +31,23 @@ _READ_BY_THE_SERVER = (
 def resolve_evaluation(written: Evaluation, options: Options, trinity: Mapping[str, Any]) -> Evaluation:
     given = {name.removeprefix("eval_"): getattr(options, name) for name in (*SAMPLING_OPTIONS, "eval_limit")}
     evaluation = written.model_copy(update={name: value for name, value in given.items() if value is not None})
-    if evaluation.samples > 1 and "temperature" not in evaluation.model_fields_set:  # greedy samples are all the same
-        temperatures = (trinity[key] for key in _TRAINING_TEMPERATURE if trinity.get(key) is not None)
-        evaluation.temperature = float(next(temperatures, 1.0))
+    if "temperature" in evaluation.model_fields_set:
+        evaluation.always_greedy = not evaluation.temperature
+    if evaluation.samples > 1:
+        evaluation = for_several_samples(evaluation, trinity)
     if not evaluation.temperature:
         for name in ("eval_top_p", "eval_top_k"):
             if name in options.given():
                 raise OpsError(f"{name} does not apply to greedy decoding. Give an eval_temperature above 0 with it.")
     return evaluation
+
+
+def for_several_samples(evaluation: Evaluation, trinity: Mapping[str, Any]) -> Evaluation:
+    """Return the evaluation at training's temperature, unless it was given one. Greedy samples are all the same."""
+    if evaluation.temperature or evaluation.always_greedy:
+        return evaluation
+    temperatures = (trinity[key] for key in _TRAINING_TEMPERATURE if trinity.get(key) is not None)
+    return evaluation.model_copy(update={"temperature": float(next(temperatures, 1.0))})
 
 
 def refuse_ignored(options: Options, workflows: Collection[object], *, starts_server: bool) -> None:

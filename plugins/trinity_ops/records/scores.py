@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from trinity_ops.config.options import ENGINE, TASKSET
 from trinity_ops.config.plan import Plan
@@ -11,7 +11,7 @@ SCORES_FILE = "scores.json"
 
 
 class Sampling(BaseModel):
-    """All that shapes a reply in evaluation. Each request states all of it, so no server default can leak in."""
+    """All that shapes a reply in evaluation. A request states all that the endpoint takes, so no default leaks in."""
 
     temperature: float
     top_p: float
@@ -78,6 +78,8 @@ class Score(BaseModel):
     truncated: float | None
     disputed: int  # episodes on which the training reward and the verifier disagree
     verifier_timeouts: int
+    # By names such as avg@8, pass@8 and maj@8. There is no maj@k without a verifier, and earlier releases stored none.
+    at_k: dict[str, Estimate] = Field(default_factory=dict)
 
     def remarks(self) -> str:
         parts = {
@@ -110,6 +112,7 @@ class Scores(BaseModel):
     change: Change | None
     serving: ServingSpeed | None
     resumed: bool
+    unstated: list[str] = Field(default_factory=list)  # the settings that the endpoint would not take
 
     @property
     def first(self) -> Score:
@@ -123,15 +126,31 @@ class Scores(BaseModel):
 
     def rows(self) -> list[tuple[str, str, str]]:
         """Return a label, the share solved and the mean reward for each model, each of several sets and the change."""
-        scores = {}
-        for name, model in self.models.items():
-            scores[name] = model.overall
-            if len(model.by_taskset) > 1:
-                scores |= {f"{name}: {taskset}": score for taskset, score in model.by_taskset.items()}
+        scores = self._by_label()
         rows = [(label, score.solved.text(".1%"), score.reward.text(".3f")) for label, score in scores.items()]
         if self.change:
             rows.append(("change", self.change.solved.text("+.1%"), self.change.reward.text("+.3f")))
         return rows
 
+    def at_k_tables(self) -> dict[tuple[str, ...], list[tuple[str, ...]]]:
+        """Return a table for each k above 1, by its columns' names. A row is a label, and then the figures."""
+        tables: dict[tuple[str, ...], list[tuple[str, ...]]] = {}
+        for label, score in self._by_label().items():
+            if score.at_k and "avg@1" not in score.at_k:
+                row = (label, *(estimate.text(".1%") for estimate in score.at_k.values()))
+                tables.setdefault(tuple(score.at_k), []).append(row)
+        return tables
+
     def remarks(self) -> list[str]:
-        return [f"{name}: {text}" for name, model in self.models.items() if (text := model.overall.remarks())]
+        remarks = [f"{name}: {text}" for name, model in self.models.items() if (text := model.overall.remarks())]
+        if self.unstated:
+            remarks.append(f"These could not be stated, as the endpoint does not take them: {', '.join(self.unstated)}")
+        return remarks
+
+    def _by_label(self) -> dict[str, Score]:
+        scores = {}
+        for name, model in self.models.items():
+            scores[name] = model.overall
+            if len(model.by_taskset) > 1:
+                scores |= {f"{name}: {taskset}": score for taskset, score in model.by_taskset.items()}
+        return scores

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.support.command import trinity_ops
+from tests.support.command import DATA, trinity_ops
 from tests.support.external import lm_eval_on_made_up_data
 from tests.support.scripted_server import scripted_server
 from trinity_ops.base.errors import OpsError
@@ -147,3 +147,32 @@ def test_agentflows_recipe_counts_crashed_items_and_guards_the_name(tmp_path):
         score(tmp_path / "out", recipe)
     with pytest.raises(OpsError, match="'o1' in its name"):
         score(tmp_path / "out", recipe, model="qwen-grpo1")
+
+
+def test_old_lm_eval_samples_have_a_row_for_each_filter_and_name_neither_it_nor_the_metric(tmp_path):
+    (folder := tmp_path / "own").mkdir()
+    (samples,) = (DATA / "reported/lm_eval_no_filter").glob("samples_*")
+    (folder / samples.name).write_text(samples.read_text())
+    copies = ExternalBenchmark(
+        name="old", command=["sh", "-c", "cp * {out}"], folder=str(folder), results="samples_*.jsonl", items=3
+    )
+
+    def solved(chosen):
+        return score(tmp_path / "out", copies.model_copy(update={"filter": chosen})).solved.value
+
+    assert (solved(None), solved("2")) == (0, 1)
+    with pytest.raises(OpsError, match=r"Unknown filter 'flexible-extract'\. Choose from: 1, 2"):
+        solved("flexible-extract")
+    figures = {"alias": "gsm8k", "exact_match,strict-match": 0, "exact_match,flexible-extract": 1}
+    (folder / "results_2024.json").write_text(json.dumps({"results": {"gsm8k": figures}}))
+    assert (solved("strict-match"), solved("flexible-extract")) == (0, 1)
+
+
+def test_old_lm_eval_samples_keep_their_arguments_in_lists(tmp_path):
+    row = {"doc_id": 0, "arguments": [["2 + 2?", " 4"]], "resps": [[[-0.5, True]]], "doc_hash": "0f", "acc": 1.0}
+    source = "import sys; open('results.jsonl', 'w').write(sys.argv[1])"
+    assert score(tmp_path, program(source, json.dumps(row), items=1)).solved.value == 1
+    assert [each["content"] for each in json.loads((tmp_path / "model.jsonl").read_text())["messages"]] == [
+        "2 + 2?",
+        None,
+    ]

@@ -1,16 +1,19 @@
-"""An OpenAI-compatible endpoint, asked with every setting stated."""
+"""An OpenAI-compatible endpoint, asked with every setting stated that it takes."""
 
 import math
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import openai
+import tenacity
 from openai.types.chat import ChatCompletion
 
 from trinity_ops.base.secrets import mask
-from trinity_ops.records.episode import Message
+from trinity_ops.records.episode import Message, text_of
 from trinity_ops.records.scores import Sampling
+from trinity_ops.stages.evaluate import dialect
+from trinity_ops.stages.serve import restarts
 from trinity_ops.stages.serve.endpoints import api_key, is_loopback
 
 RETRIES = 3
@@ -18,6 +21,8 @@ CONNECT_SECONDS = 30
 MIN_REQUEST_SECONDS = 1800.0
 SLOWEST_TOKENS_PER_SECOND = 4  # for one of many requests to a large model on a busy server
 PROBE_SECONDS = 120.0
+RATE_LIMIT_SECONDS = 600.0  # hosted APIs count by the minute, and many episodes wait at once
+CHARACTERS_PER_TOKEN = 4
 # The server ended these replies, and not the model or its length limit.
 _CUT_SHORT = ("abort", "error", "content_filter", "insufficient_system_resource")
 # What a workflow may ask for. Its other arguments are about sampling, which is the benchmark's to decide.
@@ -26,6 +31,26 @@ _WORKFLOWS_OWN = ("stop", "tools", "tool_choice", "parallel_tool_calls", "respon
 
 class NoReply(openai.OpenAIError):
     """The endpoint hangs, or gave no whole reply."""
+
+
+class SettingRefused(openai.OpenAIError):
+    """The endpoint does not take a setting that the user gave."""
+
+
+class Reply(NamedTuple):
+    completion: ChatCompletion
+    unstated: Collection[str] = ()  # the settings that its request lacked
+
+
+def explained(error: Exception) -> str:
+    """Return an error's message. The client leaves out the cause unless it is laid out as OpenAI's are."""
+    if isinstance(error, openai.APIStatusError) and " - " not in error.message:
+        return f"{error.message} - {error.response.text:.1000}"
+    return str(error)
+
+
+def is_past_context(error: openai.APIStatusError) -> bool:
+    return "context length" in error.response.text
 
 
 def request_seconds(sampling: Sampling) -> float:
@@ -61,8 +86,13 @@ class _WatchedHttpClient(openai.DefaultHttpxClient):
 
 
 class Endpoint:
-    def __init__(self, base_url: str, model: str, sampling: Sampling) -> None:
-        self.model, self.sampling = model, sampling
+    def __init__(self, base_url: str, model: str, sampling: Sampling, required: Collection[str] = ()) -> None:
+        """`required` are the settings that no request may go without."""
+        self.model, self.sampling, self._required = model, sampling, frozenset(required)
+        self._is_ours = restarts.is_ours(model)  # it takes every field, so its refusals are faults
+        self._refused: frozenset[str] = frozenset()
+        self._has_answered = False
+        self.counts_tokens = True
         seconds, self._trust_env = request_seconds(sampling), not is_loopback(base_url)
         self.client = openai.OpenAI(
             base_url=base_url,
@@ -73,21 +103,58 @@ class Endpoint:
         )
         self._tokenize_url = f"{base_url.rstrip('/').removesuffix('/v1')}/tokenize"
 
-    def complete(self, messages: list[Message], seed: int, asked: dict[str, Any]) -> ChatCompletion:
+    def complete(self, messages: list[Message], seed: int, asked: dict[str, Any]) -> Reply:
         """Ask for one reply. A last message from the assistant is a prefix that the reply continues."""
         body = self.sampling.model_dump(exclude={"enable_thinking", "chat_template", "max_prompt_tokens"})
         wanted = asked.get("max_completion_tokens") or asked.get("max_tokens") or self.sampling.max_tokens
         body |= {"seed": seed, "max_tokens": min(wanted, self.sampling.max_tokens)}
         body |= {name: asked[name] for name in _WORKFLOWS_OWN if asked.get(name) not in (None, openai.omit)}
         for _ in range(1 + RETRIES):
-            reply = self.client.post("/chat/completions", cast_to=ChatCompletion, body=body | self._prompt(messages))
-            if not (fault := _fault_of(reply)):
+            reply = self._send_what_it_takes(body | self._prompt(messages))
+            if not (fault := _fault_of(reply.completion)):
                 return reply
         raise NoReply(fault)
 
     def count_tokens(self, messages: list[Message]) -> int:
-        reply: Any = self.client.post(self._tokenize_url, cast_to=object, body=self._prompt(messages))
-        return int(reply["count"])
+        """Return a prompt's length. It is an estimate where the endpoint has no /tokenize, as no hosted API has."""
+        if self.counts_tokens:
+            try:
+                reply: Any = self.client.post(self._tokenize_url, cast_to=object, body=self._prompt(messages))
+                return int(reply["count"])
+            except openai.APIStatusError as error:
+                if self._is_ours or isinstance(error, openai.RateLimitError | openai.InternalServerError):
+                    raise
+                self.counts_tokens = False
+        return sum(len(text_of(message)) for message in messages) // CHARACTERS_PER_TOKEN
+
+    def _send_what_it_takes(self, body: dict[str, Any]) -> Reply:
+        """Send a request, and again without each refused field. Only a reply proves that a field was to blame."""
+        may_guess, refused = not self._has_answered, self._refused  # in this order, as other threads write them
+        while True:
+            request = dialect.without(body, refused)
+            try:
+                completion = self._send(request)
+            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+                blamed = dialect.blamed(error.response.text, request, may_guess)
+                if self._is_ours or is_past_context(error) or not blamed:
+                    raise
+                if needed := blamed & self._required:
+                    raise SettingRefused(
+                        f"the endpoint does not take eval_{min(needed)}, so leave it out: {explained(error)}"
+                    ) from error
+                refused |= blamed
+            else:
+                self._refused, self._has_answered = self._refused | refused, True
+                return Reply(completion, dialect.unstated(body, refused))
+
+    def _send(self, request: dict[str, Any]) -> ChatCompletion:
+        patiently = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_rate_limit),
+            wait=tenacity.wait_random_exponential(max=60),
+            stop=tenacity.stop_after_delay(RATE_LIMIT_SECONDS),
+            reraise=True,
+        )
+        return patiently(lambda: self.client.post("/chat/completions", cast_to=ChatCompletion, body=request))
 
     def _answers(self) -> bool:
         """Whether a request for one token gets any answer."""
@@ -114,6 +181,11 @@ class Endpoint:
         if not continues and self.sampling.enable_thinking is not None:  # as Trinity renders it
             prompt["chat_template_kwargs"] = {"enable_thinking": self.sampling.enable_thinking}
         return prompt
+
+
+def _is_rate_limit(error: BaseException) -> bool:
+    """Whether waiting helps. OpenAI gives the same status to an account that has run out of credit."""
+    return isinstance(error, openai.RateLimitError) and error.code != "insufficient_quota"
 
 
 def _fault_of(reply: ChatCompletion) -> str | None:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import json_digest, set_aside, write_atomically
-from trinity_ops.records.scores import SCORES_FILE, ModelScores, Scores, ServingSpeed
+from trinity_ops.records.episode import Episode
+from trinity_ops.records.scores import SCORES_FILE, ModelScores, Score, Scores, ServingSpeed
+from trinity_ops.stages.evaluate.at_k import at_k
 from trinity_ops.stages.evaluate.episode_log import EpisodeLog
 from trinity_ops.stages.evaluate.suite import EvalSuite, Target
 from trinity_ops.stages.serve import restarts
@@ -48,6 +50,7 @@ def evaluate(
             change=statistics.change(outcomes[0], outcomes[-1]) if len(outcomes) > 1 else None,
             serving=speed,
             resumed=any(each.resumed for each in own.values()),
+            unstated=sorted({name for episodes in outcomes for episode in episodes for name in episode.unstated}),
         )
         write_atomically(suite.out / SCORES_FILE, scores.model_dump_json(indent=2))
     for each in _every(logs):
@@ -120,6 +123,10 @@ def _model_scores(kept: EpisodeLog, digest: str | None) -> ModelScores:
     tasksets = sorted({outcome.taskset for outcome in kept.finished.values()})
     return ModelScores(
         weights=digest,
-        overall=statistics.score(outcomes),
-        by_taskset={name: statistics.score([each for each in outcomes if each.taskset == name]) for name in tasksets},
+        overall=_score(outcomes),
+        by_taskset={name: _score([each for each in outcomes if each.taskset == name]) for name in tasksets},
     )
+
+
+def _score(attempts: Sequence[Episode]) -> Score:
+    return statistics.score(attempts).model_copy(update={"at_k": at_k(attempts)})

@@ -3,18 +3,17 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.base.readers.json_lines import Row, json_rows
-from trinity_ops.base.readers.json_values import parse_json
 from trinity_ops.config.external import ExternalBenchmark
 from trinity_ops.records.dump import finite
-from trinity_ops.records.episode import Episode
+from trinity_ops.records.episode import Episode, Message
 from trinity_ops.stages.analyze.dumps import open_dump
 from trinity_ops.stages.analyze.formats import agentflow
+from trinity_ops.stages.evaluate import lm_eval_samples
 from trinity_ops.stages.evaluate.suite import key_of
 
 _LM_EVAL_FILE = re.compile(r"samples_(.+)_\d{4}-.*")
@@ -38,7 +37,7 @@ def _read(benchmark: ExternalBenchmark, file: Path, files: int) -> Iterator[Epis
     filters: dict[Any, None] = {}
     named = _LM_EVAL_FILE.fullmatch(file.name)
     taskset = named[1] if named else file.stem if files > 1 else "test"
-    for number, row in enumerate(json_rows(file, Row, [])):
+    for number, row in enumerate(lm_eval_samples.with_filters(json_rows(file, Row, []), file, taskset)):
         filters[row.get("filter")] = None
         if row.get("filter") in (None, benchmark.filter or next(iter(filters))):
             yield _episode(benchmark, taskset, number, row)
@@ -47,13 +46,13 @@ def _read(benchmark: ExternalBenchmark, file: Path, files: int) -> Iterator[Epis
 
 
 def _episode(benchmark: ExternalBenchmark, taskset: str, number: int, row: Row) -> Episode:
-    names = [benchmark.metric] if benchmark.metric else row["metrics"] if "doc_id" in row else _VERDICT_COLUMNS
+    is_sample = lm_eval_samples.is_sample(row)
+    usual = (lm_eval_samples.metrics_of(row) if is_sample else []) or _VERDICT_COLUMNS
+    names = [benchmark.metric] if benchmark.metric else usual
     if (metric := next((name for name in names if name in row), None)) is None:
         raise OpsError(f"A result of {benchmark.name} has no {' or '.join(names)}. It has: {', '.join(row)}.")
     task, value = row.get("doc_id", row.get("id", number)), finite(row[metric])
-    prompt, response = row.get("prompt"), row.get("response")
-    if "doc_id" in row:
-        prompt, response = row["arguments"]["gen_args_0"]["arg_0"], row["resps"][0][0]
+    messages = lm_eval_samples.conversation(row) if is_sample else _conversation(row)
     return Episode(
         taskset=taskset,
         task=task if isinstance(task, int) else str(task),
@@ -61,13 +60,11 @@ def _episode(benchmark: ExternalBenchmark, taskset: str, number: int, row: Row) 
         reward=value,
         error=f"its {metric} is {row[metric]!r:.80}" if value is None else None,
         turns=1,
-        messages=[*_asked(prompt), {"role": "assistant", "content": response}],
+        messages=messages,
     )
 
 
-def _asked(prompt: Any) -> list[dict[str, Any]]:
-    """Return a prompt as messages. lm-evaluation-harness keeps a conversation as JSON, in a list of one."""
-    if isinstance(prompt, list) and len(prompt) == 1 and str(prompt[0]).startswith("[{"):
-        with suppress(ValueError):  # a question may merely start like a list
-            return list(parse_json(prompt[0]))
-    return [{"role": "user", "content": prompt if isinstance(prompt, str) else None}]
+def _conversation(row: Row) -> list[Message]:
+    prompt = row.get("prompt")
+    asked = {"role": "user", "content": prompt if isinstance(prompt, str) else None}
+    return [asked, {"role": "assistant", "content": row.get("response")}]

@@ -10,7 +10,7 @@ from openai.types.chat import ChatCompletion
 from openai.types.chat.chat_completion import Choice
 
 from trinity_ops.records.episode import Message
-from trinity_ops.stages.evaluate.endpoint import Endpoint
+from trinity_ops.stages.evaluate.endpoint import Endpoint, Reply, is_past_context
 from trinity_ops.trinity_adapter.workflows import placeholder_experience
 
 
@@ -27,6 +27,7 @@ class ServedModel:
         self.transcript: list[Message] = []
         self.turns = self.response_tokens = 0
         self.truncated = False
+        self.unstated: set[str] = set()
         self.failure: openai.OpenAIError | None = None  # kept, in case the workflow swallows it
 
     def chat(self, messages: list[Message], **asked: Any) -> list[Any]:
@@ -38,7 +39,7 @@ class ServedModel:
 
     async def get_message_token_len(self, messages: list[Message]) -> int:
         with self._noting_failure():
-            return await asyncio.to_thread(self._endpoint.count_tokens, messages)
+            return await asyncio.to_thread(self._count_tokens, messages)
 
     def convert_messages_to_experience(self, messages: list[Message], *_: Any, **__: Any) -> Any:
         return placeholder_experience("", 1, 1)
@@ -73,13 +74,19 @@ class ServedModel:
 
     def _turn(self, messages: list[Message], asked: dict[str, Any]) -> ChatCompletion:
         with self._noting_failure():
-            reply = self._reply_within_limit(messages, asked)
+            reply, unstated = self._reply_within_limit(messages, asked)
+        self.unstated.update(unstated)
         choice = reply.choices[0]
         continues = messages[-1]["role"] == "assistant"
         history, prefix = (messages[:-1], messages[-1]["content"]) if continues else (messages, "")
-        text = _generated_text(choice, prefix)
+        if "reply_prefix" in unstated:  # the model wrote all of its reply, and may have begun it in the same way
+            whole = _generated_text(choice, "")
+            text = whole.removeprefix(prefix)
+        else:
+            text = _generated_text(choice, prefix)
+            whole = prefix + text
         calls = choice.message.model_dump(include={"tool_calls"}) if choice.message.tool_calls else {}
-        self.transcript = [*history, {"role": "assistant", "content": prefix + text, **calls}]
+        self.transcript = [*history, {"role": "assistant", "content": whole, **calls}]
         self.turns += 1
         self.truncated |= choice.finish_reason == "length"
         lengths = (reply.usage.prompt_tokens, reply.usage.completion_tokens) if reply.usage else (1, 1)
@@ -87,7 +94,13 @@ class ServedModel:
         self._history.append(placeholder_experience(text, *lengths))
         return reply
 
-    def _reply_within_limit(self, messages: list[Message], asked: dict[str, Any]) -> ChatCompletion:
+    def _count_tokens(self, messages: list[Message]) -> int:
+        count = self._endpoint.count_tokens(messages)
+        if not self._endpoint.counts_tokens:
+            self.unstated.add("tokenize")
+        return count
+
+    def _reply_within_limit(self, messages: list[Message], asked: dict[str, Any]) -> Reply:
         """Ask for a reply.
 
         As in training, a prompt past `max_prompt_tokens` gets no reply. That is the model's loss, and no error.
@@ -96,12 +109,13 @@ class ServedModel:
         limit = self._endpoint.sampling.max_prompt_tokens
         try:
             reply = self._endpoint.complete(messages, self._seed + self.turns, asked)
-            if not (limit and reply.usage and reply.usage.prompt_tokens > limit):
+            usage = reply.completion.usage
+            if not (limit and usage and usage.prompt_tokens > limit):
                 return reply
         except openai.BadRequestError as error:
-            if "context length" not in error.message:
+            if not is_past_context(error):
                 raise
-            prompt_tokens = self._endpoint.count_tokens(messages)
+            prompt_tokens = self._count_tokens(messages)
             room = self._max_model_len - prompt_tokens
             if not limit and 0 < room < self._endpoint.sampling.max_tokens:
                 shorter = asked | {"max_completion_tokens": room}
@@ -109,9 +123,8 @@ class ServedModel:
             if not (limit and prompt_tokens > limit):
                 raise
         nothing = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": ""}}
-        return ChatCompletion.model_validate(
-            {"id": "", "created": 0, "model": self.model_path, "object": "chat.completion", "choices": [nothing]}
-        )
+        empty = {"id": "", "created": 0, "model": self.model_path, "object": "chat.completion", "choices": [nothing]}
+        return Reply(ChatCompletion.model_validate(empty))
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

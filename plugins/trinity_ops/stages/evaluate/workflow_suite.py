@@ -4,6 +4,8 @@ from collections.abc import Collection, Generator, Mapping
 from pathlib import Path
 
 from trinity_ops.base.readers.json_lines import Row
+from trinity_ops.benchmarks.repeats import copies_by_task
+from trinity_ops.config.evaluation_options import for_several_samples
 from trinity_ops.config.options import TASKSET
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.episode import Episode
@@ -16,6 +18,10 @@ class WorkflowSuite:
     can_resume = True
 
     def __init__(self, plan: Plan, tasks: Mapping[str, list[Row]], chat_template: str | None, out: Path) -> None:
+        self._copies = {name: copies_by_task(rows) for name, rows in tasks.items()}
+        # A stray duplicate is no wish for samples.
+        if any(all(len(copies) > 1 for copies in own) for own in self._copies.values()):
+            plan = plan.model_copy(update={"evaluation": for_several_samples(plan.evaluation, plan.trinity)})
         self._plan, self._tasks, self._sampling = plan, tasks, Sampling.of(plan, chat_template)
         self.name, self.out, self.success_rule = plan.benchmark, out, plan.success.rule
         self.sampling: Sampling | None = self._sampling
@@ -24,15 +30,17 @@ class WorkflowSuite:
             *(part.model_dump() for part in (plan.success, plan.evaluation, self._sampling)),
             plan.section(TASKSET.rpartition(".")[0]),
             repr(tasks),
+            self._copies,
         ]
 
     def run(self, target: Target, label: str, done: Collection[Key]) -> Generator[Episode, None, None]:
+        # A task is known by its first row, and each copy of it adds samples.
         todo = [
-            (Episode(taskset=name, task=index, sample=sample), row)
-            for name, rows in self._tasks.items()
-            for index, row in enumerate(rows)
-            for sample in range(self._plan.evaluation.samples)
-            if (name, index, sample) not in done
+            (Episode(taskset=name, task=copies[0], sample=sample), self._tasks[name][position])
+            for name, own in self._copies.items()
+            for copies in own
+            for sample, position in enumerate(copies * self._plan.evaluation.samples)
+            if (name, copies[0], sample) not in done
         ]
         with workers(self._plan, target.base_url, target.model, self._sampling, target.concurrency) as run_all:
             yield from run_all(todo)
