@@ -50,6 +50,11 @@ def packages(modules: Iterable[str] = ()) -> dict[str, Package]:
     return dict(sorted(found.items()))
 
 
+def packages_digest(modules: Iterable[str]) -> str:
+    """Return a digest that differs whenever `packages` does."""
+    return _digest(f"{name} {package}".encode() for name, package in packages(modules).items())
+
+
 def processor() -> dict[str, Any]:
     named = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return {"cpu": named[1] if named else platform.machine(), "cores": len(os.sched_getaffinity(0))}

@@ -52,8 +52,7 @@ def survey_code(request: SurveyRequest) -> Survey:
         name, good, bad = request.between
         ends = resolve(name, good), resolve(name, bad)
         commits = Repository(str(bad.git), cache).between(*ends)
-    installed = {name: str(package) for name, package in provenance.packages(request.modules).items()}
-    return Survey(packages=json_digest(installed)[:16], pins=pins, commits=commits)
+    return Survey(packages=provenance.packages_digest(request.modules), pins=pins, commits=commits)
 
 
 def _key(name: str, code: Code) -> str:

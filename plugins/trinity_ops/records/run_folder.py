@@ -61,6 +61,11 @@ class RunFolder:
         return self.path.parent / "cache"
 
     @property
+    def base_episodes(self) -> Path:
+        """Where trials leave the base model's episodes for each other."""
+        return self.cache / "base_episodes"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

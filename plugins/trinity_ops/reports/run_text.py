@@ -9,6 +9,7 @@ from trinity_ops.config.code import describe_code
 from trinity_ops.records.comparison import Comparison
 from trinity_ops.records.scores import Scores
 from trinity_ops.records.summary import Summary
+from trinity_ops.reports.sampling_text import describe_at_k
 from trinity_ops.reports.tables import table_lines
 
 
@@ -21,6 +22,7 @@ def describe_scores(by_benchmark: Mapping[str, Scores]) -> list[str]:
             lines.append(benchmark)
         columns = [Column(), Column("solved [95% interval]", min_width=25), Column("mean reward [95% interval]")]
         lines += table_lines(columns, scores.rows(), gap=3)
+        lines += describe_at_k(scores)
         if remarks := scores.remarks():
             lines += ["", *remarks]
     return lines

@@ -2,12 +2,13 @@
 
 import logging
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import partial_path
-from trinity_ops.cluster.code.environments import prune_environments
+from trinity_ops.cluster.code.environments import UNUSED_SECONDS, prune_environments
 from trinity_ops.config.names import TRIAL_PURPOSES
 from trinity_ops.config.site import Retention
 from trinity_ops.records.run_folder import RunFolder
@@ -55,9 +56,19 @@ def prune(
             except (OpsError, OSError) as error:
                 log.warning("Keeping %s: %s", stored, error)
     if keep.run_folders:
-        yield from prune_environments(run_root, RunFolder(run_root).code.name, dry_run)
+        any_run = RunFolder(run_root / "any")
+        yield from prune_environments(run_root, any_run.code.name, dry_run)
+        yield from _remove_unused(any_run.base_episodes, dry_run)
     if refusals:
         raise DamagedPolicy(" ".join(refusals))
+
+
+def _remove_unused(cache: Path, dry_run: bool) -> Iterator[str]:
+    for folder in cache.glob("*"):
+        if all(file.stat().st_mtime < time.time() - UNUSED_SECONDS for file in (folder, *folder.iterdir())):
+            if not dry_run:
+                shutil.rmtree(folder)
+            yield str(folder)
 
 
 def _with_newer_of_its_kind(runs: Sequence[RunEntry]) -> Iterator[tuple[int, RunEntry]]:

@@ -30,7 +30,10 @@ def check_config(path: Path) -> Any:
 def workflow_and_reward(plan: Plan) -> tuple[Any, Any]:
     """Return the classes that the plan names. A workflow that scores itself has no reward class."""
     from trinity.common.rewards import REWARD_FUNCTIONS, RewardFn
-    from trinity.common.workflows import WORKFLOWS, Workflow
+    from trinity.common.workflows import WORKFLOWS
+    from trinity.common.workflows import workflow as classes
+
+    any_workflow = getattr(classes, "WorkflowBase", classes.Workflow)  # Trinity has the first after 0.6
 
     workflow, reward = plan.task_setting("default_workflow_type"), plan.task_setting("default_reward_fn_type")
     reward_class = _find("reward", str(reward), REWARD_FUNCTIONS, RewardFn) if reward else None
@@ -39,7 +42,7 @@ def workflow_and_reward(plan: Plan) -> tuple[Any, Any]:
             inspect.signature(reward_class).bind_partial(**plan.section(f"{TASKSET}.reward_fn_args"))
         except TypeError as error:
             raise OpsError(f"reward_fn_args does not fit the reward {reward}: {error}") from None
-    return _find("workflow", str(workflow), WORKFLOWS, Workflow), reward_class
+    return _find("workflow", str(workflow), WORKFLOWS, any_workflow), reward_class
 
 
 def _find(kind: str, name: str, registry: Any, base: type) -> Any:

@@ -34,12 +34,15 @@ class WorkflowRunner:
         if GuardedReward.is_needed_for(reward_fn := getattr(workflow, "reward_fn", None)):
             arguments = self._taskset.get("reward_fn_args", {})
             workflow.reward_fn = guard = GuardedReward(reward_fn, arguments, self._success_metric)
-        experiences = asyncio.run(workflow.run_async()) if workflow.is_async else workflow.run()
-        last = experiences[-1]  # a step-wise workflow repeats the final reward on each step
-        if last.reward is None or not math.isfinite(last.reward):
-            raise ValueError(f"the workflow gave the reward {last.reward}")
-        metrics = {name: float(value) for name, value in (last.metrics or {}).items() if math.isfinite(value)}
-        return WorkflowResult(float(last.reward), metrics, bool(guard and guard.timed_out))
+        outcome = asyncio.run(workflow.run_async()) if workflow.is_async else workflow.run()
+        if isinstance(outcome, dict):  # a `WorkflowWithRecording` returns its metrics, and gave the model its reward
+            reward, metrics = model.recorded_reward, outcome
+        else:  # a step-wise workflow repeats the final reward on each step
+            reward, metrics = outcome[-1].reward, outcome[-1].metrics or {}
+        if reward is None or not math.isfinite(reward):
+            raise ValueError(f"the workflow gave the reward {reward}")
+        metrics = {name: float(value) for name, value in metrics.items() if math.isfinite(value)}
+        return WorkflowResult(float(reward), metrics, bool(guard and guard.timed_out))
 
     def _make_workflow(self, model: Any, row: Mapping[str, Any]) -> Any:
         taskset, row = copy.deepcopy((self._taskset, row))  # workflows write to what they are given
@@ -56,7 +59,7 @@ class WorkflowRunner:
             is_eval=True,
         )
         workflow = task.to_workflow(model)
-        if workflow.can_repeat:
+        if getattr(workflow, "can_repeat", False):
             workflow.set_repeat_times(1, 0)
         return workflow
 

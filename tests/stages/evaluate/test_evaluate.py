@@ -1,6 +1,7 @@
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -34,10 +35,10 @@ def weights(tmp_path):
 
 @pytest.fixture
 def run(tmp_path):
-    def against(server, weights=None, load=None, **options):
+    def against(server, weights=None, load=None, shared_base=None, out="out", **options):
         plan = countdown(**{"profile": "cpu", "eval_limit": 10} | options)
-        suite = WorkflowSuite(plan, held_out(plan), "the template", tmp_path / "out")
-        return evaluate([suite], Target(server.base_url, "m", 10), weights or {}, load)["countdown"]
+        suite = WorkflowSuite(plan, held_out(plan), "the template", tmp_path / out)
+        return evaluate([suite], Target(server.base_url, "m", 10, shared_base), weights or {}, load)["countdown"]
 
     return against
 
@@ -189,3 +190,38 @@ def test_an_overlong_prompt_is_an_unsolved_episode_as_in_training(run, reply):
 def test_a_server_with_too_short_a_context_is_an_error(run):
     with scripted_server(lambda *_: 400) as server, pytest.raises(OpsError, match="context length"):
         run(server)
+
+
+def test_a_workflow_may_call_the_model_by_its_url_and_return_only_metrics(run, tmp_path):
+    def reply(request, server):
+        assert request["temperature"] == 0  # evaluation's, whatever the workflow asks for
+        _, first, second = re.findall(r"\d+", request["messages"][-1]["content"])
+        return f"<answer>{first} + {second}</answer>"
+
+    overrides = {
+        "buffer.explorer_input.taskset.default_workflow_type": "tests.support.recording_workflow.RecordingWorkflow"
+    }
+    with scripted_server(reply) as server:
+        overall = run(server, overrides=overrides).models["model"].overall
+    assert (overall.solved.value, overall.reward.value, overall.errors) == (0.5, 1, 0)
+    assert episodes(tmp_path / "out/model.jsonl")[0]["messages"][-1]["content"].startswith("<answer>")
+
+
+def test_trials_score_the_base_model_once_even_side_by_side(run, weights, tmp_path):
+    asked = []
+
+    def trial(out, **options):
+        def reply(request, server):
+            asked.append(request)
+            return always_adds(request, server)
+
+        with scripted_server(reply) as server:
+            return run(server, weights, shared_base=tmp_path / "shared", out=out, **options)
+
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(trial, ("first", "second"))
+    assert len(asked) == 30
+    assert first.models == second.models and not (first.resumed or second.resumed)
+    assert episodes(tmp_path / "first/base.jsonl") == episodes(tmp_path / "second/base.jsonl")
+    trial("other settings", eval_max_tokens=5)
+    assert len(asked) == 50

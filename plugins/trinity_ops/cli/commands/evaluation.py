@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import absolute
-from trinity_ops.cli.flags import option_flags, options_from, site_from
+from trinity_ops.cli.flags import option_flags, options_from, site_from, use_code_of
 from trinity_ops.cli.invocation import invocation, log
 from trinity_ops.cli.places import site_flag
 from trinity_ops.cluster.leases import GpuLease
@@ -46,6 +46,7 @@ def serve(model: str, profile: str | None, wanted: str | None, lease: Path | Non
     if wanted:
         _acquire_for_server(run.path, lease, **json.loads(wanted))
         return
+    use_code_of(lease)
     if invocation.job_id:
         GpuLease(lease).release()  # from here on, this job's own reservation holds the GPUs
     settings["profile"] = options_from({"profile": profile}).profile
@@ -101,6 +102,7 @@ def evaluate(
 ) -> None:
     """BENCHMARK is a name, or a run folder. If it is interrupted, the same command goes on where it stopped."""
     site, options, folders = site_from(site_file), options_from(flags), _labelled_models(weights)
+    use_code_of(absolute(benchmark))
     from trinity_ops.reports.run_text import describe_scores
     from trinity_ops.stages.evaluate.suite import Target
     from trinity_ops.stages.evaluate.suites import evaluate_benchmark, evaluate_run

@@ -1,16 +1,13 @@
 """Put one held-out task through the workflow, the reward and the success rule, with a script in the model's place."""
 
-import json
 import logging
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from trinity_ops.base.errors import OpsError, Transient
-from trinity_ops.base.processes.children import LOOPBACK
+from trinity_ops.base.json_server import serving_json
 from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.secrets import mask
 from trinity_ops.config.plan import Plan
@@ -52,24 +49,5 @@ def _scripted_endpoint(reply: str) -> Iterator[str]:
         "/v1/models": {"object": "list", "data": [{"id": MODEL, "object": "model"}]},
         "/tokenize": {"count": 1},
     }
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.send_response(200 if self.path in answers else 404)
-            self.send_header("Content-Type", "application/json")
-            self.end_headers()
-            self.wfile.write(json.dumps(answers.get(self.path, {})).encode())
-
-        def do_GET(self) -> None:
-            self.do_POST()
-
-        def log_message(self, *_: Any) -> None:
-            """Keep the requests out of the job's log."""
-
-    with ThreadingHTTPServer((LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield f"http://{LOOPBACK}:{server.server_port}/v1"
-        finally:
-            server.shutdown()
+    with serving_json(lambda path, _: (200, answers[path]) if path in answers else (404, {})) as url:
+        yield f"{url}/v1"

@@ -28,7 +28,7 @@ class EpisodeLog:
     """Episodes are taken over only from an unfinished try with the same `identity`. Any others are set aside."""
 
     def __init__(self, path: Path, total: int, identity: str) -> None:
-        self.path, self._total = path, total
+        self.path, self.identity, self._total = path, identity, total
         self.finished: dict[Key, Episode] = {}  # without their transcripts, which are on disk
         self.errors: list[Episode] = []
         self._marker = path.with_name(f".{path.stem}.unfinished")

@@ -1,6 +1,7 @@
 """Run one episode through the Trinity workflow class that training uses, and verify its answer."""
 
 import zlib
+from contextlib import closing
 
 from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.secrets import mask
@@ -28,7 +29,8 @@ class EpisodeRunner:
         seed = zlib.crc32(f"{self._sampling.seed}/{episode.taskset}/{episode.task}/{episode.sample}".encode())
         model = ServedModel(self._endpoint, seed, self._max_model_len)
         try:
-            self._add_outcome(episode, model, row)
+            with closing(model):
+                self._add_outcome(episode, model, row)
         except Exception as error:  # the workflow and the reward are the user's code
             cause = model.failure or error
             episode.error = f"{type(cause).__name__}: {explained(cause)}"

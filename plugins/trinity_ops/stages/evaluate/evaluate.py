@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import json_digest, set_aside, write_atomically
 from trinity_ops.records.episode import Episode
+from trinity_ops.records.run_folder import BASE
 from trinity_ops.records.scores import SCORES_FILE, ModelScores, Score, Scores, ServingSpeed
 from trinity_ops.stages.evaluate.at_k import at_k
 from trinity_ops.stages.evaluate.episode_log import EpisodeLog
+from trinity_ops.stages.evaluate.shared_episodes import sharing
 from trinity_ops.stages.evaluate.suite import EvalSuite, Target
 from trinity_ops.stages.serve import restarts
 from trinity_ops.stages.serve.speed import Load, measure_speed
@@ -77,7 +79,11 @@ def _run_through_restarts(
             if swapper:
                 swapper.identify(target.base_url, target.model)
             for label, digest in digests.items():
-                _run_missing(suites, logs[label], target, swapper, label, digest)
+                with ExitStack() as stack:
+                    if label == BASE and target.shared_base:
+                        for kept in logs[label].values():
+                            stack.enter_context(sharing(kept, digest, target.shared_base))
+                    _run_missing(suites, logs[label], target, swapper, label, digest)
             speed = measure_speed(target.base_url, target.model, load) if load else None
         except OpsError as error:
             failure = error

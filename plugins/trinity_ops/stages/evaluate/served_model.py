@@ -1,14 +1,17 @@
 """What a Trinity workflow gets as its `model` in evaluation: the same methods, answered by an endpoint."""
 
 import asyncio
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import openai
 from openai.types.chat import ChatCompletion
 from openai.types.chat.chat_completion import Choice
 
+from trinity_ops.base.json_server import serving_json
 from trinity_ops.records.episode import Message
 from trinity_ops.stages.evaluate.endpoint import Endpoint, Reply, is_past_context
 from trinity_ops.trinity_adapter.workflows import placeholder_experience
@@ -29,6 +32,36 @@ class ServedModel:
         self.truncated = False
         self.unstated: set[str] = set()
         self.failure: openai.OpenAIError | None = None  # kept, in case the workflow swallows it
+        self.recorded_reward: float | None = None
+        self._closing = ExitStack()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    # Trinity's workflows after 0.6 may call the model by its URL, and hand it their reward.
+
+    @cached_property
+    def base_url(self) -> str:
+        """A URL of this episode's own, so that its requests get the sampling settings and reach the transcript."""
+        secret = secrets.token_hex(16)  # other users of the machine must not spend the endpoint's key
+
+        def answer(path: str, asked: Any) -> tuple[int, Any]:
+            if path == f"/{secret}/v1/models":
+                return 200, {"object": "list", "data": [{"id": self.model_name, "object": "model"}]}
+            if path != f"/{secret}/v1/chat/completions":
+                return 404, {}
+            try:
+                return 200, self._create(**asked).model_dump(mode="json")
+            except (openai.OpenAIError, NotImplementedError) as error:
+                return 400, {"error": {"message": str(error)}}  # which a client does not retry
+
+        return f"{self._closing.enter_context(serving_json(answer))}/{secret}/v1"
+
+    def set_api_key(self, api_key: str) -> None:
+        """Do nothing. The key tells Trinity's engines which episode is calling, and this object serves only one."""
+
+    async def update_experience_reward_async(self, reward: float, **_: Any) -> None:
+        self.recorded_reward = reward
 
     def chat(self, messages: list[Message], **asked: Any) -> list[Any]:
         self._turn(messages, asked)

@@ -22,6 +22,7 @@ class Target:
     base_url: str
     model: str
     concurrency: int = 64
+    shared_base: Path | None = None  # the folder in which trials on this very code share the base model's episodes
 
 
 class EvalSuite(Protocol):

@@ -1,9 +1,10 @@
 """The evaluate stage's two ways in: a run folder, or one benchmark by itself."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from trinity_ops.base import models
+from trinity_ops.base import models, provenance
 from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.benchmarks.tasksets import Tasksets, read_tasks
 from trinity_ops.config.external import ExternalBenchmark
@@ -34,6 +35,9 @@ def evaluate_run(
         else:
             tasks = {each: list(read_tasks(run.held_out_file(name, each))) for each in run.held_out[name]}
             suites.append(_workflow_suite(plan, tasks, models.chat_template(first_model), folder))
+    if run.plan.trial and run.plan.training:
+        code = provenance.packages_digest(run.plan.training.modules())
+        target = replace(target, shared_base=run.folder.base_episodes / code)
     return evaluate(suites, target, weights, _load(str(run.plan.profile), target, speed))
 
 
