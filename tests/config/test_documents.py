@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from tests.support.capped import one_long_line, refusal
 from trinity_ops.base.errors import OpsError
 from trinity_ops.cli.flags import options_from
-from trinity_ops.config.documents import load_yaml
+from trinity_ops.config.checkpoint_options import CheckpointOptions
+from trinity_ops.config.documents import load_yaml, parse
+from trinity_ops.config.site import Site
 
 
 def aliases(first, each):
@@ -83,3 +85,41 @@ def test_any_text_gives_plain_data_or_a_clear_error(pieces):
         assert "the file" in str(error)
     else:
         json.dumps(document)
+
+
+FILLED = {"checkpoint": "run", "benchmarks": "gsm8k"}
+
+
+@pytest.mark.parametrize(
+    ("model", "values", "message"),
+    [
+        (
+            CheckpointOptions,
+            FILLED | {"steps": "1, last"},
+            "steps (item 2): Input should be a valid integer, not 'last'",
+        ),
+        (CheckpointOptions, FILLED | {"steps": 1.5}, "steps: Input should be 'all' or a list, not 1.5"),
+        (CheckpointOptions, FILLED | {"benchmarks": ","}, "benchmarks: Input should have at least 1 item(s), not []"),
+        (CheckpointOptions, {"checkpoint": ""}, "checkpoint: it is required; benchmarks: it is required"),
+        (Site, {"retention": 3}, "retention: Input should be a valid dictionary, not 3"),
+        (Site, {"node_selector": {1: "a"}}, "node_selector (a key): Input should be text, not 1"),
+        (
+            Site,
+            {"benchmarks": {"gsm8k": {"options": {"lr": "fast"}}}},
+            "benchmarks.gsm8k.options.lr: Input should be a valid number, not 'fast'",
+        ),
+    ],
+    ids=range(7),
+)
+def test_a_wrong_value_is_named_by_the_users_keys(model, values, message):
+    with pytest.raises(OpsError) as error:
+        parse(model, values, "the form")
+    assert str(error.value) == f"In the form: {message}"
+
+
+@given(st.recursive(st.none() | st.floats() | st.integers() | st.text("1a, "), st.lists, max_leaves=4))
+def test_no_message_names_a_type_of_ours(value):
+    try:
+        parse(CheckpointOptions, {"checkpoint": value, "benchmarks": value, "steps": value}, "the form")
+    except OpsError as error:
+        assert not any(word in str(error) for word in ("constrained", "literal[", "list[", "validation"))

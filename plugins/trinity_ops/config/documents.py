@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.base.readers.json_values import MAX_DEPTH, check_text
+from trinity_ops.config.problems import describe_problems
 
 # Of one YAML document, with its aliases written out. The shipped benchmark files have about 150 values and 3 KB.
 MAX_YAML_BYTES, MAX_YAML_VALUES = 4 * 2**20, 10_000
@@ -69,14 +70,7 @@ def parse(model: type[_D], given: Any, source: str) -> _D:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            where = ".".join(map(str, problem["loc"]))
-            what = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] not in ("value_error", "missing"):
-                what += f", not {problem['input']!r:.80}"
-            problems.append(f"{where}: {what}" if where else what)
-        raise OpsError(f"In {source}: {'; '.join(problems)}") from None
+        raise OpsError(f"In {source}: {'; '.join(describe_problems(error.errors()))}") from None
 
 
 def _check_numbers_and_keys(value: Any, depth: int = 0) -> None:
