@@ -6,8 +6,10 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk import DAG, BaseNotifier, DagRunState
 
+from tests.support.histories import History, commit, model_summary
 from tests.support.nights import publish_night
 from trinity_ops.operators import DigestOperator
+from trinity_ops.records.digest import DIGEST_XCOM
 from trinity_ops.store.folder import FolderStore
 
 DUE = f"scheduled__{datetime(datetime.now(UTC).year, 1, 1, tzinfo=UTC).isoformat()}"
@@ -30,6 +32,9 @@ class Airflow:
 
     def get_task_states(self, dag_id, run_ids):
         return {DUE: self.tasks}
+
+    def xcom_push(self, key, value):
+        self.pushed = {key: value}
 
     def xcom_pull(self, **_):
         return self.said and {"last": self.said}
@@ -79,3 +84,35 @@ def test_the_verdict_of_the_run_that_was_due_is_sent(digest, tmp_path):
     publish_night(store, tmp_path / "runs", 1, {"dag_id": "bench_countdown", "run_id": "manual"}, solved=62)
     text = digest(Airflow("success"), notifiers=[Notifier()])
     assert text.startswith("countdown: new: solved 61.0%") and sent == [f"Good morning. {text}"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return model_summary(tmp_path_factory.mktemp("model"))
+
+
+def test_a_benchmark_with_no_schedule_gives_its_latest_result(digest, tmp_path, model):
+    history = History(FolderStore(tmp_path / "store"), model, days_ago=30, benchmark="alfworld")
+    history.add(0.61, purpose="manual", code=commit("a"))
+    history.add(0.62, purpose="experiment", dag_id="trial")
+    history.add(0.63, purpose="manual", code=commit("b", is_sites_own=False))
+    airflow = Airflow(paused=True)
+    latest, since = (text := digest(airflow)).splitlines()
+    assert latest.startswith("alfworld: new: solved 61.0%")
+    assert latest.endswith("[trinity-rft aaaaaaaaaa] (stale: the latest result, 4 weeks old)")
+    assert since.startswith("  since then (other code): new: solved 63.0%")
+    assert airflow.pushed == {DIGEST_XCOM: text}
+
+
+def test_a_missed_night_is_followed_by_the_latest_result(digest, tmp_path, model):
+    History(FolderStore(tmp_path / "store"), model, days_ago=2).add_broken()
+    missed, latest = digest(Airflow()).splitlines()
+    assert missed.startswith("countdown: missed:")
+    assert latest == "  broken: train failed: out of memory (the latest result, 2 days old)"
+
+
+def test_the_tab_has_the_digest_even_if_sending_it_fails(digest):
+    airflow = Airflow()
+    with pytest.raises(ZeroDivisionError):
+        digest(airflow, notifiers=[lambda _: 1 / 0])
+    assert airflow.pushed[DIGEST_XCOM].startswith("countdown: missed")

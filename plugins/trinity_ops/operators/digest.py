@@ -1,4 +1,4 @@
-"""One line for each scheduled benchmark: its verdict, or why there is none yet."""
+"""The digest: each benchmark's verdict, or why there is none yet."""
 
 import copy
 import pkgutil
@@ -12,9 +12,11 @@ from croniter import croniter
 
 from trinity_ops.base.errors import OpsError, printable
 from trinity_ops.cluster.leases import WAITING
+from trinity_ops.config.code import describe_code
 from trinity_ops.config.names import dag_id_of
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.hooks.store import airflow_store
+from trinity_ops.records.digest import DIGEST_XCOM
 from trinity_ops.triggers.ray_job import PROGRESS
 
 if TYPE_CHECKING:
@@ -43,10 +45,14 @@ class DigestOperator(BaseOperator):
             known = index.entries(airflow_store(site.require("store"), site.aws_conn_id))
         except (OpsError, OSError) as error:  # the morning's message must go out all the same
             trouble = [f"The store cannot be read: {error}"]
-        lines = [(name, _line(context["ti"], site, name, known)) for name in site.benchmark_names()]
-        digest = "\n".join(map(printable, [*(f"{name}: {line}" for name, line in lines if line), *trouble]))
-        digest = digest or "No benchmark is scheduled."
+        lines = []
+        for name in site.benchmark_names():
+            own = [entry for entry in known if (entry.benchmark, entry.dag_id) == (name, dag_id_of(name))]
+            if found := _lines(context["ti"], site, name, own):
+                lines += [f"{name}: {found[0]}", *(f"  {line}" for line in found[1:])]
+        digest = "\n".join(map(printable, [*lines, *trouble])) or "No benchmark is scheduled. None has a result yet."
         self.log.info("%s", digest)
+        context["ti"].xcom_push(key=DIGEST_XCOM, value=digest)  # now, so that a notifier's failure leaves it in the tab
         configured = (
             [pkgutil.resolve_name(site.digest.notifier)(**site.digest.arguments)] if site.digest.notifier else []
         )
@@ -56,8 +62,35 @@ class DigestOperator(BaseOperator):
         return digest
 
 
-def _line(task: Any, site: Site, benchmark: str, known: Sequence["RunEntry"]) -> str | None:
-    """Describe the run that was last due. Return None for a benchmark that is not scheduled."""
+def _lines(task: Any, site: Site, benchmark: str, own: Sequence["RunEntry"]) -> list[str]:
+    """Describe the run that was last due and, unless that has a verdict, the latest result."""
+    due = _last_due(task, site, benchmark, own)
+    if due is None:
+        return _latest_result(own)
+    if isinstance(due, str):
+        return [due, *_latest_result(own)]
+    return [_verdict(due)]
+
+
+def _verdict(run: "RunEntry") -> str:
+    code = f" [{describe_code(run.code)}]" if run.code else ""
+    return f"{run.status}: {run.headline}{code}"
+
+
+def _latest_result(own: Sequence["RunEntry"]) -> list[str]:
+    """Describe the latest night, and any run since, which never takes its place."""
+    from trinity_ops.store.series import age_of, kind_of, main_series
+
+    if (series := main_series(own)) is None:
+        return []
+    now, night = datetime.now(UTC), series.latest
+    age = f"{'stale: ' if series.is_stale(now) else ''}the latest result, {age_of(night, now)} old"
+    later = [run for run in own if run.run > night.run][-1:]
+    return [f"{_verdict(night)} ({age})", *(f"since then ({kind_of(run)}): {_verdict(run)}" for run in later)]
+
+
+def _last_due(task: Any, site: Site, benchmark: str, own: Sequence["RunEntry"]) -> "RunEntry | str | None":
+    """Return the run that was last due, or why it has no verdict. Return None for a benchmark that is not scheduled."""
     dag_id = dag_id_of(benchmark)
     try:
         if not (cron := site.schedule_for(site.benchmark(benchmark))):
@@ -69,12 +102,11 @@ def _line(task: Any, site: Site, benchmark: str, known: Sequence["RunEntry"]) ->
         return None
     due = croniter(cron, datetime.now(UTC)).get_prev(datetime)
     run_id, when = f"scheduled__{due.isoformat()}", f"{due:%a %H:%M} UTC"
-    own = [entry for entry in known if entry.dag_id == dag_id]
     state = task.get_dagrun_state(dag_id, run_id) if task.get_dr_count(dag_id, run_ids=[run_id]) else None
     if state in ("queued", "running"):
         return f"{_under_way(task, dag_id, run_id)} (due {when})"
     if entry := next((entry for entry in own if entry.dag_run == run_id), None):
-        return f"{entry.status}: {entry.headline}"
+        return entry
     if state:
         return f"broken: the run of {when} ended as {DagRunState(state).value}, and left no verdict"
     if paused:
