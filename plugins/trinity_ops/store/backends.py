@@ -27,8 +27,8 @@ class Store(Protocol):
 
     def read(self, key: str) -> bytes | None: ...
 
-    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
-        """Yield the file's bytes from `start`, which must be within it."""
+    def stream(self, key: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        """Yield the file's bytes from `start`, which must be within it, up to `stop` or else to its end."""
 
     def size(self, key: str) -> int | None: ...
 

@@ -58,13 +58,22 @@ def download(stored: StoredRun, out: Path, patterns: Sequence[str] = ()) -> list
     return list(wanted)
 
 
-def checked_chunks(stored: StoredRun, name: str, manifest: Manifest) -> Iterator[bytes]:
-    """Yield a file's bytes. The last chunk comes only if the whole matches, so no reader gets all of a damaged file."""
-    digest, held = hashlib.sha256(), b""
+def checked_chunks(stored: StoredRun, name: str, manifest: Manifest, start: int = 0) -> Iterator[bytes]:
+    """Yield a file's bytes from `start`. The last chunk comes only if the whole file matches its checksum.
+
+    So no reader gets all of a damaged file, not even by resuming. That takes reading the bytes before `start` too.
+    """
+    entry, digest = manifest.files[name], hashlib.sha256()
+    seen, held = 0, b""
     for chunk in stored.store.stream(stored.key_of(name, manifest)):
-        yield held
-        digest.update(held := chunk)
-    if digest.hexdigest() != manifest.files[name].sha256:
+        if seen + len(chunk) > entry.size:  # or the reader would have all that it expects before the check
+            raise _mismatch(stored, name)
+        if held:
+            yield held
+        digest.update(chunk)
+        held = chunk[max(start - seen, 0) :]
+        seen += len(chunk)
+    if digest.hexdigest() != entry.sha256:
         raise _mismatch(stored, name)
     yield held
 

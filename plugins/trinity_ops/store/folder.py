@@ -56,10 +56,10 @@ class FolderStore:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+    def stream(self, key: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         with (self._root / key).open("rb") as file:
             file.seek(start)
-            while chunk := file.read(CHUNK_BYTES):
+            while chunk := file.read(CHUNK_BYTES if stop is None else min(CHUNK_BYTES, stop - file.tell())):
                 yield chunk
 
     def size(self, key: str) -> int | None:

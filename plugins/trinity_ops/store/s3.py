@@ -62,16 +62,18 @@ class S3Store:
             except self._client.exceptions.NoSuchKey:
                 return None
 
-    def stream(self, key: str, start: int = 0) -> Iterator[bytes]:
+    def stream(self, key: str, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
         def get(span: str | None) -> Any:
             return self._client.get_object(**self._object(key), **{"Range": f"bytes={span}"} if span else {})
 
         def chunk(first: int) -> bytes:
-            return bytes(get(f"{first}-{first + CHUNK_BYTES - 1}")["Body"].read())
+            return bytes(get(f"{first}-{min(first + CHUNK_BYTES, end) - 1}")["Body"].read())
 
         with self._explained("read", key), ThreadPoolExecutor(CHUNKS_AT_ONCE) as pool:
-            opening = get(f"{start}-" if start else None)  # tells the size. An empty file has no range to ask for
-            later = range(start + CHUNK_BYTES, start + opening["ContentLength"], CHUNK_BYTES)
+            last = "" if stop is None else stop - 1
+            opening = get(f"{start}-{last}" if start or stop else None)  # an empty file has no range to ask for
+            end = start + opening["ContentLength"]
+            later = range(start + CHUNK_BYTES, end, CHUNK_BYTES)
             requests = (pool.submit(chunk, first) for first in later)
             coming = deque(islice(requests, CHUNKS_AT_ONCE))
             with closing(opening["Body"]) as body:
