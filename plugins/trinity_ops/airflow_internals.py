@@ -4,7 +4,7 @@ Imports are inside the functions, because each of Airflow's components may load 
 """
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 
 def xcom_backend() -> Any:
@@ -36,19 +36,58 @@ def read_connections_from_database() -> None:
     os.environ["_AIRFLOW_PROCESS_CONTEXT"] = "server"
 
 
-def current_user_dependency() -> Any:
-    """Return the FastAPI dependency that gives the logged-in user, and answers anyone else with 401."""
-    from airflow.api_fastapi.core_api.security import get_user
+async def current_user(request: Any) -> Any:
+    """Return the logged-in user. Anyone else gets FastAPI's `HTTPException`, with 401 or 403."""
+    from airflow.api_fastapi.core_api.security import bearer_scheme, get_user
 
-    return get_user
+    return await get_user(request, None, await bearer_scheme(request))
 
 
-def may_read_runs(user: Any, dag_id: str) -> bool:
+def is_authorized(
+    user: Any, method: Literal["GET", "POST", "PUT"], dag_id: str, part: Literal["RUN", "XCOM"] | None = None
+) -> bool:
+    """Ask the auth manager about a DAG or a part of it, as Airflow's own API does."""
     from airflow.api_fastapi.app import get_auth_manager
     from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity, DagDetails
     from airflow.models.dag import DagModel
 
     details = DagDetails(id=dag_id, team_name=DagModel.get_team_name(dag_id))
-    return get_auth_manager().is_authorized_dag(
-        method="GET", access_entity=DagAccessEntity.RUN, details=details, user=user
-    )
+    entity = DagAccessEntity[part] if part else None
+    return get_auth_manager().is_authorized_dag(method=method, access_entity=entity, details=details, user=user)
+
+
+def dag_state(dag_id: str) -> Literal["active", "paused", "missing"]:
+    from airflow.models.dag import DagModel
+
+    dag = DagModel.get_current(dag_id)
+    if dag is None or dag.is_stale or dag.has_import_errors:
+        return "missing"
+    return "paused" if dag.is_paused else "active"
+
+
+def unfinished_runs(dag_id: str) -> dict[str, Any]:
+    """Return the conf of each queued or running run, by its id."""
+    from airflow.models.dagrun import DagRun
+    from airflow.utils.state import DagRunState
+
+    states = (DagRunState.QUEUED, DagRunState.RUNNING)
+    return {run.run_id: run.conf for state in states for run in DagRun.find(dag_id=dag_id, state=state)}
+
+
+def trigger_run(dag_id: str, conf: dict[str, Any], user_name: str) -> str:
+    """Queue a run as Airflow's Trigger button does, and return its id."""
+    from airflow.api.common.trigger_dag import trigger_dag
+    from airflow.utils.types import DagRunTriggeredByType
+
+    run: Any = trigger_dag(dag_id, conf=conf, triggered_by=DagRunTriggeredByType.UI, triggering_user_name=user_name)
+    return str(run.run_id)
+
+
+def stored_xcom(dag_id: str, run_id: str, key: str) -> Any:
+    """Return, in the API server, the value that any task of a DAG run last pushed under `key`, or None."""
+    from airflow.models.xcom import XComModel
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        row = session.scalar(XComModel.get_many(dag_ids=dag_id, run_id=run_id, key=key, limit=1))
+        return row and xcom_backend().deserialize_value(row)

@@ -28,14 +28,14 @@ class Handler(QuietHandler):
             self.send_header("Content-Length", reply.getheader("Content-Length", str(len(data))))
             self.send_header("Connection", "close")
             self.end_headers()
-            self.wfile.write(data)
+            self.wfile.write(data[: len(data) // 2] if fate == "cut the reply" else data)
 
     do_GET = do_POST = do_PUT = do_DELETE = do_HEAD = forward
 
 
 @contextmanager
 def proxy_to(port):
-    """Set `fate(method, path)` on it to give "refuse" or "lose the reply"."""
+    """Set `fate(method, path)` on it to give "refuse", "lose the reply" or "cut the reply"."""
     with loopback_server(Handler) as server:
         server.upstream, server.fate, server.forwarded = port, lambda *_: None, []
         yield server

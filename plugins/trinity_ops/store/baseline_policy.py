@@ -1,15 +1,31 @@
 """`<benchmark>/baseline.json`: the user's say in which nights a run is judged against."""
 
+from datetime import datetime
+
 import msgspec
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.store.backends import Store
 
 
+class Decision(msgspec.Struct):
+    """Who pinned or reset a baseline, when and why."""
+
+    user: str
+    at: datetime
+    reason: str = ""
+
+
+class Pin(msgspec.Struct):
+    run: str  # the last of the nights that were pinned
+    decision: Decision
+
+
 class Reset(msgspec.Struct):
     since: str  # no earlier run of the series counts
     accepted_until: str  # from `since` up to this run, every night counts, whatever its score
     runs: list[str] = []  # the accepted nights. It holds for their series or, without any, for all of the benchmark's
+    decision: Decision | None = None
 
 
 class BaselinePolicy(msgspec.Struct, forbid_unknown_fields=True):
@@ -17,6 +33,7 @@ class BaselinePolicy(msgspec.Struct, forbid_unknown_fields=True):
 
     pinned: list[str] = []
     resets: list[Reset] = []  # oldest first
+    pins: list[Pin] = []  # a record of every pin, oldest first. Only `pinned` bears on a verdict
 
 
 class DamagedPolicy(OpsError):

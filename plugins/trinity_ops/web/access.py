@@ -1,4 +1,4 @@
-"""Who may see what: a published run is open to those who may read the runs of the DAG that made it."""
+"""Who may do what: a run is open to those who may read the runs of its DAG, and its baseline to those who may edit."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException
 
-from trinity_ops.airflow_internals import current_user_dependency, may_read_runs
+from trinity_ops.airflow_internals import is_authorized
 from trinity_ops.config.site import load_site
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.records.run_folder import RUN_ID
@@ -16,6 +16,7 @@ from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.run_entry import RunEntry, dag_of
 from trinity_ops.store.stored_run import StoredRun
+from trinity_ops.web.login import logged_in_user
 
 CLIENT_SECONDS = 300  # an S3 client is slow to make, and its credentials can change
 
@@ -27,9 +28,13 @@ def _store(url: str, aws_conn_id: str, _period: int) -> Store:
 
 @dataclass(frozen=True)
 class Visitor:
-    """A user who has logged in. Airflow answers anyone else with 401."""
+    """A user who has logged in."""
 
-    user: Annotated[Any, Depends(current_user_dependency())]
+    user: Annotated[Any, Depends(logged_in_user)]
+
+    @property
+    def name(self) -> str:
+        return str(self.user.get_name())
 
     @property
     def store(self) -> Store:
@@ -37,7 +42,16 @@ class Visitor:
         return _store(site.require("store"), site.aws_conn_id, int(monotonic() // CLIENT_SECONDS))
 
     def may_read(self, dag_id: str) -> bool:
-        return may_read_runs(self.user, dag_id)
+        return is_authorized(self.user, "GET", dag_id, "RUN")
+
+    def may_read_xcoms(self, dag_id: str) -> bool:
+        return is_authorized(self.user, "GET", dag_id, "XCOM")
+
+    def may_edit(self, dag_id: str) -> bool:
+        return is_authorized(self.user, "PUT", dag_id)
+
+    def may_trigger(self, dag_id: str) -> bool:
+        return is_authorized(self.user, "POST", dag_id, "RUN")
 
     def require(self, dag_id: str) -> None:
         if not self.may_read(dag_id):

@@ -1,17 +1,52 @@
 """Two runs side by side."""
 
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import Response
 
+from trinity_ops.records.summary import Evaluation
 from trinity_ops.verdict.comparison import Side, compare
 from trinity_ops.web.pages import LoggedIn, html_page
+from trinity_ops.web.side_files import noting_damage
 
 router = APIRouter()
 
 
+@dataclass(frozen=True)
+class _SideOfAPage(Side):
+    """Episodes that cannot be read leave their tasks unpaired, and the rest of the comparison standing."""
+
+    unread: list[str]
+
+    @contextmanager
+    def last_episodes(self, evaluated: Evaluation) -> Iterator[Path]:
+        with ExitStack() as stack:
+            episodes = Path(os.devnull)
+            with noting_damage(self.unread):
+                episodes = stack.enter_context(super().last_episodes(evaluated))
+            yield episodes
+
+
 @router.get("/compare")
-def comparison(request: Request, visitor: LoggedIn, before: str = "", after: str = "") -> Response:
-    if "/" not in before or "/" not in after:
-        raise HTTPException(400, "Choose two runs to compare.")
-    sides = [Side.of(visitor.open(*name.split("/", 1))[0]) for name in (before, after)]
-    return html_page(request, "comparison", found=compare(*sides), sides=[side.summary for side in sides])
+def comparison(
+    request: Request, visitor: LoggedIn, before: str = "", after: str = "", keep_order: bool = False
+) -> Response:
+    """Compare the later run with the earlier one, whichever way round they were chosen, unless `keep_order`."""
+    if "/" not in before or "/" not in after or before == after:
+        raise HTTPException(400, "Choose two different runs to compare.")
+    unread: list[str] = []
+    sides = []
+    for name in (before, after):
+        stored, summary = visitor.open(*name.split("/", 1))
+        if not summary.evaluations:
+            raise HTTPException(400, f"{stored} has no scores to compare: it is broken, or evaluated nothing.")
+        sides.append(_SideOfAPage(summary, stored, unread))
+    if not keep_order:
+        sides.sort(key=lambda side: side.summary.run)
+    found = compare(*sides)
+    return html_page(request, "comparison", found=found, sides=[side.summary for side in sides], unread=unread)

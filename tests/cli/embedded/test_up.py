@@ -64,6 +64,12 @@ def test_it_starts_no_run_and_lets_nobody_in(up):
     assert {httpx.get(up.url + page).status_code for page in pages} == {401}
 
 
+def test_it_tells_the_token_that_rays_dashboard_asks_for(up):
+    url, token = re.search(r"Ray: +(\S+)\nToken: +(\S+)", up.command.output).groups()
+    assert url == up.ray.url
+    assert httpx.post(f"{url}/api/authenticate", headers={"Authorization": f"Bearer {token}"}).is_success
+
+
 def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
     own = up.command.folder / "own"
     shutil.copy(OWN_BENCHMARKS / "spelling.yaml", own)
@@ -194,7 +200,10 @@ def test_the_digest_asks_the_real_airflow_about_each_scheduled_benchmark(up):
         assert run.finish()["run"] == "success", run.log("digest")
     finally:
         site_file.write_text(original)
-    assert run.xcom("digest", "return_value").startswith("gsm8k: missed: no run started at")
+    assert "gsm8k: missed: no run started at" in run.xcom("digest", "return_value")
+    assert (
+        "gsm8k: missed: no run started at" in up.http.get(f"/trinity-ops/dag-run?dag_id={run.dag}&run_id=morning").text
+    )
 
 
 @pytest.mark.slow

@@ -84,6 +84,8 @@ def airflow_and_ray(plans: Sequence[Plan], site: Site, home: Path, port: int | N
 Airflow: {url}
 Login:   {USER} / {password}
 Store:   {site.store}
+Ray:     {head.url}
+Token:   {head.token}  (Ray asks for it when you first open a task's "Ray job" link)
 
 To trigger a run from another shell:
   . {shlex.quote(str(shell_file))}
