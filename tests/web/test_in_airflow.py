@@ -189,6 +189,7 @@ def test_two_nights_on_different_pages_are_compared_on_a_phone(airflow_pages, pa
     page.goto(HISTORY)
     assert page.evaluate("document.documentElement.scrollWidth") == 375
     assert page.locator(".runs .text").first.bounding_box()["width"] > 280
+    assert page.locator(".runs td").evaluate_all("cells => cells.every(cell => cell.scrollWidth <= cell.clientWidth)")
     page.get_by_label(f"before: {newest.run}").check()
     page.get_by_role("button", name="Older").click()
     page.get_by_label(f"after: {oldest.run}").check()
