@@ -12,6 +12,7 @@ from trinity.common.models.utils import tokenize_and_mask_messages_default
 from tests.support.plans import countdown
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.stages.analyze.analyze import analyze_dumps
+from trinity_ops.stages.analyze.dumps import open_dump
 from trinity_ops.trinity_adapter import config_file
 from trinity_ops.trinity_adapter.validation import check_config
 
@@ -89,3 +90,16 @@ def test_without_a_tokenizer_the_episodes_are_still_written(record, tiny_model, 
     monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda *_, **__: 1 / 0)
     found = record([experience])
     assert (found.episodes, found.turns_unknown) == (1, 1)
+
+
+def test_an_episode_has_the_reference_of_its_row_of_the_benchmarks_own_tasks(record, tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.training_tasks.parent.mkdir(parents=True)
+    folder.training_tasks.write_text('{"answer": "four"}\n{"answer": [1, 2]}\n')
+    experiences = [generated(run, STOP) for run in range(4)]
+    places = [{"index": 1, "taskset_id": 0}, {"index": 0}, {"index": 0, "taskset_id": 1}, {}]
+    for experience, place in zip(experiences, places, strict=True):
+        experience.info = {"task_index": place}
+    record(experiences)
+    episodes = open_dump(folder.training_episodes).episodes
+    assert [episode.reference for episode in episodes] == ["[1, 2]", "four", None, None]

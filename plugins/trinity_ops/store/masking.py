@@ -14,8 +14,6 @@ from trinity_ops.records.run_folder import RunFolder
 
 Model = TypeVar("Model", bound=BaseModel)
 
-ROWS_AT_ONCE = 2000
-
 
 def masked(model: Model) -> Model:
     fields = model.model_dump(mode="json")
@@ -42,10 +40,10 @@ def _copy_table_masked(source: Path, target: Path) -> bool:
 
     has_secrets = False
     with parquet.ParquetFile(source) as table, parquet.ParquetWriter(target, table.schema_arrow) as writer:
-        for batch in table.iter_batches(ROWS_AT_ONCE):
-            clean = pyarrow.RecordBatch.from_pydict(mask_values(batch.to_pydict()), batch.schema)
-            has_secrets = has_secrets or not clean.equals(batch)
-            writer.write_batch(clean)
+        for group in map(table.read_row_group, range(table.num_row_groups)):
+            clean = pyarrow.Table.from_pydict(mask_values(group.to_pydict()), group.schema)
+            has_secrets = has_secrets or not clean.equals(group)
+            writer.write_table(clean)
     return has_secrets
 
 

@@ -54,6 +54,7 @@ _NOT_RECORDED = _Recorded()
 
 class _Experience(_Heading):
     recorded: _Recorded = _NOT_RECORDED
+    reference: str | None = None  # also our recorder's
     reward: float | None = None
     info: dict[str, Any] | None = None
     messages: list[Message] | None = None
@@ -172,7 +173,9 @@ def _episode(steps: list[_Experience], rules: list[SuccessRule]) -> Episode:
         response_tokens=tokens,
         truncated=truncated,
         verifier_timed_out=bool(info.get("verifier_timed_out")),
+        metrics=metrics,
         messages=messages,
+        reference=row.reference,
     )
 
 

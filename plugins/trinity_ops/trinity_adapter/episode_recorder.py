@@ -3,6 +3,8 @@
 That dump does not say that a reply was cut off, and has neither the text nor the turns of a conversation that went
 through `process_messages_to_experience`. The tokens and the action mask hold all three. Trinity writes its dump before
 any operator runs, so this one takes its place. It passes the experiences on as they are.
+
+Each row also gets its task's reference answer, as the tasks themselves are not published.
 """
 
 import asyncio
@@ -16,8 +18,9 @@ from omegaconf import OmegaConf
 from transformers import AutoTokenizer
 from trinity.buffer.operators.experience_operator import ExperienceOperatorV1
 
+from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.options import TASKSET
-from trinity_ops.records.episode import Message
+from trinity_ops.records.episode import Message, reference_text
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.trinity_adapter.dumps import RECORDED
 from trinity_ops.trinity_adapter.stop_tokens import stop_tokens
@@ -37,6 +40,11 @@ class EpisodeRecorder(ExperienceOperatorV1):  # type: ignore[misc]
             self._reader = _TokenReader(OmegaConf.load(folder.trinity_config))
         except Exception as error:  # a tokenizer can raise anything, and a report is not worth a training run
             log.warning("The episodes' turns and cut-off replies will be unknown: %r", error)
+        self._references: dict[int, str | None] = {}
+        try:
+            self._references = _references(folder)
+        except Exception as error:
+            log.warning("The episodes' reference answers will be unknown: %r", error)
 
     async def process(self, exps: list[Any]) -> tuple[list[Any], dict[str, float]]:
         await asyncio.to_thread(self._append, exps)  # this event loop also schedules the rollouts
@@ -48,7 +56,22 @@ class EpisodeRecorder(ExperienceOperatorV1):  # type: ignore[misc]
                 row = experience.to_dict()
                 if self._reader and experience.action_mask is not None:
                     row = self._reader.facts(experience) | row
+                if reference := self._references.get(_task_row(experience)):
+                    row["reference"] = reference
                 file.write(json.dumps(row, ensure_ascii=False, default=_as_plain) + "\n")
+
+
+def _references(folder: RunFolder) -> dict[int, str | None]:
+    """Return the training tasks' answers by row. A game has none."""
+    answer_key = OmegaConf.select(OmegaConf.load(folder.trinity_config), f"{TASKSET}.format.response_key")
+    tasks = json_rows(folder.training_tasks, Row) if answer_key else ()
+    return {number: reference_text(task.get(answer_key)) for number, task in enumerate(tasks)}
+
+
+def _task_row(experience: Any) -> Any:
+    """Return the row of the experience's task, or None if it is from a taskset other than the benchmark's."""
+    place = (experience.info or {}).get("task_index") or {}
+    return None if place.get("taskset_id") else place.get("index")
 
 
 def _as_plain(value: Any) -> Any:

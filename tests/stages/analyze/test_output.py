@@ -46,6 +46,21 @@ def test_json_and_parquet_for_several_dumps(dump, tmp_path):
     assert (table["step"], table["reward"]) == ([1, 1, 2, 2], [0, 1, 0, 1]) and table["response"][0].startswith("=cmd")
 
 
+def test_the_table_has_each_formats_prompt_reference_and_metrics(tmp_path, analysed):
+    def first_row(path):
+        analysed(path, table=tmp_path / "a.parquet")
+        row = pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist()[0]
+        return row["prompt"], row["reference"], json.loads(row["metrics"] or "{}")
+
+    step = {"input": "2+2?", "output": "4", "gts": 4, "score": 1, "step": 3, "acc": True, "pred": "4"}
+    (tmp_path / "3.jsonl").write_text(json.dumps(step))
+    assert first_row(tmp_path / "3.jsonl") == ("2+2?", "4", {"acc": 1, "score": 1})
+    (tmp_path / "output_0.json").write_text(json.dumps({"query": "2+2?", "answer": "4", "direct_output": "4"}))
+    assert first_row(tmp_path / "output_0.json") == ("2+2?", "4", {})
+    (tmp_path / "trinity.jsonl").write_text(trinity_row(0, score=1, odd=float("nan"), words="text"))
+    assert first_row(tmp_path / "trinity.jsonl") == ("", None, {"score": 1, "odd": None, "words": None})
+
+
 def test_no_successes_and_no_episodes_are_said(dump, tmp_path):
     assert "there are no successes" in trinity_ops("analyze", dump, "--threshold=5").stdout
     dump.write_text("")

@@ -16,7 +16,8 @@ from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.config.site import Retention
 from trinity_ops.records.episode import Episode
 from trinity_ops.reports.run_text import describe_run
-from trinity_ops.stages.analyze.episode_table import episode_table, table_writer
+from trinity_ops.reports.table_files import table_writer
+from trinity_ops.stages.analyze.episode_table import episode_table
 from trinity_ops.stages.publish.outcome import Failure, record_outcome
 from trinity_ops.stages.publish.publish import publish
 from trinity_ops.store import index

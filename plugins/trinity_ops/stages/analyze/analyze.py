@@ -18,8 +18,9 @@ from trinity_ops.records.analysis import Analysis, save_analyses
 from trinity_ops.records.dump import NotADump
 from trinity_ops.records.episode import Episode
 from trinity_ops.records.run_folder import RunFolder
+from trinity_ops.reports.table_files import table_writer
 from trinity_ops.stages.analyze.dumps import holds_pickles, open_dump, unpacked
-from trinity_ops.stages.analyze.episode_table import episode_table, table_writer
+from trinity_ops.stages.analyze.episode_table import episode_table
 from trinity_ops.stages.analyze.formats import agentflow
 from trinity_ops.stages.analyze.search import Found, Source, choose_keys, find_dumps
 from trinity_ops.stages.analyze.tally import analyze_dump
@@ -28,23 +29,23 @@ from trinity_ops.store.backends import copy_file, open_store
 log = logging.getLogger(__name__)
 
 
-def analyze(location: str, threshold: float | None = None, table: Path | None = None) -> dict[str, Analysis]:
+def analyze(
+    location: str, threshold: float | None = None, table: Path | None = None, *, save: bool = True
+) -> dict[str, Analysis]:
     """Return the analysis of each dump at `location`, by name. `table` gets a row for each episode.
 
-    The first analysis names the files that were skipped.
+    The first analysis names the files that were skipped. With `save`, a run folder keeps its analyses for `publish`.
     """
-    if threshold is not None and not math.isfinite(threshold):
-        raise OpsError("--threshold must be a number.")
     if RunFolder(absolute(location)).record.is_file():
-        return _analyze_run(absolute(location), threshold, table)
+        return _analyze_run(absolute(location), threshold, table, save)
     with _on_this_machine(location) as (path, not_copied):
         found = find_dumps(path)
         found.skipped |= not_copied
         return _analyze_found(found, threshold, table, None, searched=path if path.is_dir() else None)
 
 
-def _analyze_run(path: Path, threshold: float | None, table: Path | None) -> dict[str, Analysis]:
-    """Analyse a run folder by its benchmark's success rule, and keep the result there for `publish`."""
+def _analyze_run(path: Path, threshold: float | None, table: Path | None, save: bool) -> dict[str, Analysis]:
+    """Analyse a run folder by its benchmark's success rule."""
     from trinity_ops.store.run_record import load_run  # slow to import, and other dumps do not need it
 
     run = load_run(path)
@@ -52,7 +53,7 @@ def _analyze_run(path: Path, threshold: float | None, table: Path | None) -> dic
         raise OpsError(f"The run {path} has no episodes yet. Train or evaluate first.")
     rule = run.plan.training.success.by_reward if run.plan.training else None
     analyses = analyze_dumps(dumps, threshold, table, rule)
-    if threshold is None:
+    if save and threshold is None:
         save_analyses(analyses, run.folder.analysis)
     return analyses
 
@@ -71,6 +72,8 @@ def _analyze_found(
     found: Found, threshold: float | None, table: Path | None, rule: SuccessRule | None, searched: Path | None
 ) -> dict[str, Analysis]:
     """Analyse the dumps. In a folder that was `searched`, a file that holds something else is skipped."""
+    if threshold is not None and not math.isfinite(threshold):
+        raise OpsError("--threshold must be a number.")
     pickled = {name: source for name, source in found.dumps.items() if holds_pickles(source)}
     writer = table_writer(table) if table else None
 

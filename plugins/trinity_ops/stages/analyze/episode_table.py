@@ -1,80 +1,117 @@
-"""One row for each episode, as CSV or Parquet."""
+"""One row for each episode, as CSV or Parquet. It holds all that the episode explorer shows."""
 
-import csv
+import json
+from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from trinity_ops.base.errors import OpsError
+import msgspec
+
 from trinity_ops.base.readers.json_values import with_whole_characters
-from trinity_ops.records.episode import Episode
+from trinity_ops.records.dump import finite
+from trinity_ops.records.episode import Episode, Message, text_of
+from trinity_ops.reports.table_files import MESSAGES, Cells, Writer
 
 COLUMNS = {
-    **{"dump": "string", "taskset": "string", "task": "string", "sample": "int64", "step": "int64"},
-    **{"success": "bool", "reward": "double", "turns": "int64", "response_tokens": "int64", "truncated": "bool"},
-    **{"error": "string", "response": "string"},
+    "dump": "string",
+    "episode": "int64",  # its place in the dump, from 0
+    "taskset": "string",
+    "task": "string",
+    "sample": "int64",
+    "step": "int64",
+    "success": "bool",
+    "reward": "double",
+    "turns": "int64",
+    "response_tokens": "int64",
+    "response_characters": "int64",
+    "truncated": "bool",
+    "well_formed": "bool",
+    "disputed": "bool",
+    "error": "string",
+    "prompt": "string",
+    "response": "string",
+    "reference": "string",
+    "metrics": "string",  # a JSON object, as each workflow has its own
+    "messages": MESSAGES,  # empty where the prompt and the response are the whole conversation
 }
-ROWS_AT_ONCE = 2000
-_FORMULA_SIGNS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-Cells = list[Any]
-Writer = Callable[[Path], AbstractContextManager[Callable[[Cells], Any]]]
-
-
-def table_writer(path: Path) -> Writer:
-    """Return the writer that a file's name asks for."""
-    writers: dict[str, Writer] = {".csv": _csv, ".parquet": _parquet}
-    if (writer := writers.get(path.suffix.lower())) is None:
-        raise OpsError(f"The episode table {path.name} must end in .csv or .parquet.")
-    return writer
+_ONE_EXCHANGE = (["user", "assistant"], ["assistant"], [])
+_PLAIN_FIELDS = set(Episode.__struct_fields__) - {"messages", "metrics"}
 
 
 @contextmanager
 def episode_table(path: Path, writer: Writer) -> Iterator[Callable[[str, Episode], None]]:
     """Yield a function that takes a dump's name and an episode."""
-    with writer(path) as write:
-        yield lambda dump, episode: write(_cells(dump, episode))
+    counts = Counter[str]()
+
+    def add_row(dump: str, episode: Episode) -> None:
+        write(_cells(dump, counts[dump], episode))
+        counts[dump] += 1
+
+    with writer(path, COLUMNS) as write:
+        yield add_row
 
 
-def _cells(dump: str, episode: Episode) -> Cells:
-    special = {
-        "dump": dump,
-        "taskset": with_whole_characters(episode.taskset),
-        "task": with_whole_characters(str(episode.task)),
-        "response": with_whole_characters(episode.response()),
-    }
-    return [special[name] if name in special else getattr(episode, name) for name in COLUMNS]
+def _cells(dump: str, number: int, episode: Episode) -> Cells:
+    roles = [str(message.get("role")) for message in episode.messages]
+    texts = [with_whole_characters(_whole_text(message)) for message in episode.messages]
+    prompt = texts[: roles.index("assistant")] if "assistant" in roles else texts
+    response = "\n".join([text for role, text in zip(roles, texts, strict=True) if role == "assistant"])
+    messages = None
+    if roles not in _ONE_EXCHANGE:
+        named = zip(with_whole_characters(roles), texts, strict=True)
+        messages = [{"role": role, "content": text} for role, text in named]
+    metrics = {with_whole_characters(name): finite(value) for name, value in episode.metrics.items()}
+    return [
+        dump,
+        number,
+        with_whole_characters(episode.taskset),
+        with_whole_characters(str(episode.task)),
+        episode.sample,
+        episode.step,
+        episode.success,
+        episode.reward,
+        episode.turns,
+        episode.response_tokens,
+        len(response) if roles else None,
+        episode.truncated,
+        episode.well_formed,
+        episode.disputed,
+        episode.error,
+        "\n".join(prompt) if prompt else None,
+        response,
+        with_whole_characters(episode.reference),
+        msgspec.json.encode(metrics, order="sorted").decode() if metrics else None,
+        messages,
+    ]
 
 
-@contextmanager
-def _csv(path: Path) -> Iterator[Callable[[Cells], Any]]:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # without the mark, Excel guesses the encoding
-        table = csv.writer(file)
-        table.writerow(COLUMNS)
-        yield lambda cells: table.writerow(map(_never_a_formula, cells))
+def _whole_text(message: Message) -> str:
+    """Return a message's text, with the reasoning before it and the tool calls after it."""
+    reasoning, calls = message.get("reasoning_content"), message.get("tool_calls")
+    text = text_of(message)
+    if reasoning and isinstance(reasoning, str):
+        text = f"<think>{reasoning}</think>\n{text}"
+    if calls and isinstance(calls, list):
+        text = "\n".join(filter(None, [text, *map(_call_text, calls)]))
+    return text
 
 
-def _never_a_formula(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_SIGNS) else cell
+def _call_text(call: Any) -> str:
+    function = call.get("function", call) if isinstance(call, dict) else None
+    if not isinstance(function, dict):
+        return "[tool call]"
+    arguments = function.get("arguments", "")
+    shown = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
+    return f"[tool call] {function.get('name')}({shown})"
 
 
-@contextmanager
-def _parquet(path: Path) -> Iterator[Callable[[Cells], Any]]:
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    schema, rows = pa.schema(COLUMNS.items()), list[Cells]()
-
-    def flush() -> None:
-        table.write_table(pa.table([[row[index] for row in rows] for index in range(len(COLUMNS))], schema=schema))
-        rows.clear()
-
-    def write(cells: Cells) -> None:
-        rows.append(cells)
-        if len(rows) == ROWS_AT_ONCE:
-            flush()
-
-    with parquet.ParquetWriter(path, schema) as table:
-        yield write
-        flush()
+def episode_of(row: dict[str, Any]) -> Episode:
+    """Return the episode of a table's row. The tables of earlier releases have fewer columns."""
+    exchange = {"user": row.get("prompt"), "assistant": row["response"]}
+    messages = row.get("messages") or [{"role": role, "content": text} for role, text in exchange.items() if text]
+    plain = {name: row[name] for name in row.keys() & _PLAIN_FIELDS}
+    episode = msgspec.convert(plain, Episode)
+    episode.messages, episode.metrics = messages, json.loads(row.get("metrics") or "{}")
+    return episode
