@@ -24,6 +24,9 @@ log = logging.getLogger(__name__)
 FOLDER = "_index"
 REQUESTS_AT_ONCE = 10
 
+LATEST = "latest"
+
+
 # Raise it whenever an entry, or the key of a series, is computed otherwise. The index is then made anew.
 VERSION = 3
 
@@ -75,22 +78,38 @@ def forget(store: Store, benchmark: str, run: str) -> None:
 
 
 def find(known: Iterable[RunEntry], name: str) -> RunEntry:
-    """Find a run by `<benchmark>/<run>`, the run alone, the start or the end of it, or `<benchmark>/latest`."""
+    """Find a run by its id, the start or the end of that, a short id or `latest`. `<benchmark>/` may come first.
+
+    A short id is the start of the id's last part, as with a commit.
+    """
     known = list(known)
     benchmark, _, run = name.strip().strip("/").rpartition("/")
     benchmark = benchmark.rpartition("/")[2]  # a run's whole location will do
     if benchmark and not (own := [entry for entry in known if entry.benchmark == benchmark]):
         raise OpsError(unknown_name("benchmark", benchmark, {entry.benchmark for entry in known} or ["(none yet)"]))
     among = own if benchmark else known
-    if run == "latest":
-        matches = [entry for entry in among if entry.status != "broken"][-1:]
+    if run == LATEST:
+        matches = [entry for entry in among if _may_be_latest(entry)][-1:]
+        if among and not matches:
+            raise OpsError(
+                f"There is no {name!r}: each run is broken, part of an experiment or a bisection, or ran other code. "
+                f"Name one by its id, such as {among[-1]}."
+            )
     else:
-        matches = [entry for entry in among if run and (entry.run.startswith(run) or entry.run.endswith(run))]
+        matches = [entry for entry in among if run and _is_short_for(run, entry.run)]
     if not matches:
         raise OpsError(f"There is no published run {name!r}. `trinity-ops runs` lists them.")
     if len(matches) > 1:
         raise OpsError(f"{name!r} could be {len(matches)} runs, such as {matches[-2]} and {matches[-1]}.")
     return matches[0]
+
+
+def _may_be_latest(entry: RunEntry) -> bool:
+    return entry.status != "broken" and entry.purpose in ("nightly", "manual") and not entry.ran_other_code
+
+
+def _is_short_for(name: str, run: str) -> bool:
+    return run.startswith(name) or run.endswith(name) or run.rpartition("-")[2].startswith(name)
 
 
 def _read(store: Store) -> tuple[_Index, list[str]]:
