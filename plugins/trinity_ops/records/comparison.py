@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from trinity_ops.records.analysis import Example
 from trinity_ops.records.scores import Estimate
@@ -22,6 +22,14 @@ class Paired(BaseModel):
     lost: int  # tasks solved less often than before
     gained: int
     flips: list[Flip]  # the first few of each kind
+    # Every flipped task, by held-out set. A summary from before these were kept has none.
+    lost_tasks: dict[str, list[int | str]] = Field(default_factory=dict)
+    gained_tasks: dict[str, list[int | str]] = Field(default_factory=dict)
+
+    def flipped(self) -> list[tuple[str, str, list[int | str]]]:
+        """Return `lost` or `gained`, a held-out set, and its tasks of that kind."""
+        kinds = {"lost": self.lost_tasks, "gained": self.gained_tasks}
+        return [(kind, taskset, tasks) for kind, by_set in kinds.items() for taskset, tasks in by_set.items()]
 
 
 class Comparison(BaseModel):

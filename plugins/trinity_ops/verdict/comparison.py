@@ -97,7 +97,16 @@ def _pair(before: Side, old: Evaluation, after: Side, new: Evaluation) -> Paired
         lost=len(lost),
         gained=len(gained),
         flips=[Flip(before=Example.of(old_shown[task]), after=Example.of(new_shown[task])) for task in solved_now],
+        lost_tasks=_by_set(lost),
+        gained_tasks=_by_set(gained),
     )
+
+
+def _by_set(tasks: list[_Task]) -> dict[str, list[int | str]]:
+    by_set: dict[str, list[int | str]] = {}
+    for taskset, task in tasks:
+        by_set.setdefault(taskset, []).append(task)
+    return by_set
 
 
 def _one_of_each(outcomes: dict[_Task, bool], episodes: Iterator[Episode]) -> dict[_Task, Episode]:

@@ -8,17 +8,20 @@ import msgspec
 from rich.table import Column
 
 from trinity_ops.base.errors import OpsError, printable, unknown_name
-from trinity_ops.base.files import absolute
+from trinity_ops.base.files import absolute, atomic_file
 from trinity_ops.cli.places import DEFAULT_HOME, existing_store, json_flag, site_flag, store_flag
+from trinity_ops.reports.table_files import table_writer
 from trinity_ops.reports.tables import table_lines
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.run_entry import RunEntry
 
 if TYPE_CHECKING:
+    from trinity_ops.records.comparison import Comparison
     from trinity_ops.store.stored_run import StoredRun
 
-_NAMING_RUNS = "Name a run as `runs` lists it, by the start or the end of that, or as BENCHMARK/latest."
+RUNS_LISTED = 30
+_NAMING_RUNS = "Name a run as `runs` lists it, by the start or the end of that, by a short id, or as BENCHMARK/latest."
 
 
 def _stored(store: Store, *names: str) -> list["StoredRun"]:
@@ -37,33 +40,64 @@ def _entries_of(store: Store, benchmark: str | None) -> list[RunEntry]:
     return [entry for entry in known if benchmark in (None, entry.benchmark)]
 
 
-def _row(entry: RunEntry) -> list[str]:
-    score = "" if entry.score is None else f"{entry.score:.1%}"
-    label = f"[{entry.label}] " if entry.label else ""
-    return [str(entry), entry.status, score, label + entry.headline[:110]]
+def _listing(entries: list[RunEntry]) -> list[str]:
+    """Return a line for each run. The code has a column only where some run recorded it."""
+    columns = [Column(), Column(min_width=9), Column(justify="right", min_width=5), Column()]
+    rows = []
+    for entry in entries:
+        score = "" if entry.score is None else f"{entry.score:.1%}"
+        label = f"[{entry.label}] " if entry.label else ""
+        rows.append([str(entry), entry.status, score, label + entry.headline[:110]])
+    if any(entry.code for entry in entries):
+        from trinity_ops.config.code import describe_code  # slow to import
+
+        columns.insert(-1, Column())
+        for row, entry in zip(rows, entries, strict=True):
+            row.insert(-1, describe_code(entry.code))
+    return table_lines(columns, rows)
+
+
+def _export(entries: list[RunEntry], path: Path) -> None:
+    from trinity_ops.store.run_table import run_table
+
+    columns, rows = run_table(entries)
+    with atomic_file(path) as unfinished, table_writer(path)(unfinished, columns) as write:
+        for row in rows:
+            write(row)
 
 
 @click.command()
 @click.argument("benchmark", required=False)
-@click.option("--limit", type=click.IntRange(min=0), default=30, show_default=True, help="0 lists all.")
+@click.option("--limit", type=click.IntRange(min=0), help=f"0 lists all. Default: {RUNS_LISTED}, or all with --table.")
 @click.option("--group", metavar="NAME", help="List only the runs of this group.")
 @json_flag
+@click.option("--table", type=absolute, metavar="FILE", help="Write a row for each run, as .csv or .parquet.")
 @store_flag
 @site_flag
 def runs(
-    benchmark: str | None, limit: int, group: str | None, as_json: bool, store: str | None, site_file: str | None
+    benchmark: str | None,
+    limit: int | None,
+    group: str | None,
+    as_json: bool,
+    table: Path | None,
+    store: str | None,
+    site_file: str | None,
 ) -> None:
     known = _entries_of(existing_store(store, site_file), benchmark)
     known = [entry for entry in known if group in (None, entry.group)]
+    if limit is None and not table:
+        limit = RUNS_LISTED
     shown = known[::-1][: limit or None]
+    if table:
+        _export(shown, table)
+        click.echo(f"Wrote {len(shown)} of {len(known)} runs to {table}.", err=True)
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(shown)))
-        return
-    columns = [Column(), Column(min_width=9), Column(justify="right", min_width=5), Column()]
-    for line in table_lines(columns, map(_row, shown)):
-        click.echo(line)
-    if len(shown) < len(known) or not known:
-        click.echo(f"{len(shown)} of {len(known)} runs.{' --limit 0 lists all.' if known else ''}", err=True)
+    elif not table:
+        for line in _listing(shown):
+            click.echo(line)
+        if len(shown) < len(known) or not known:
+            click.echo(f"{len(shown)} of {len(known)} runs.{' --limit 0 lists all.' if known else ''}", err=True)
 
 
 @click.command(epilog=_NAMING_RUNS)
@@ -80,7 +114,17 @@ def compare(before: str, after: str, as_json: bool, store: str | None, site_file
     if as_json:
         click.echo(found.model_dump_json(indent=2))
         return
-    click.echo("\n".join(map(printable, describe_comparison(found))))
+    click.echo("\n".join(map(printable, [*describe_comparison(found), *_every_flip(found)])))
+
+
+def _every_flip(found: "Comparison") -> list[str]:
+    lines = [
+        f"All {kind} in {taskset} of {name}: {' '.join(map(str, tasks))}"
+        for name, paired in found.paired.items()
+        for kind, taskset, tasks in paired.flipped()
+    ]
+    hint = f"To read one: trinity-ops episodes {found.after} {found.before} --set SET --task TASK --full"
+    return ["", *lines, hint] if lines else []
 
 
 @click.command(epilog=_NAMING_RUNS)
