@@ -42,3 +42,4 @@ with tempfile.TemporaryDirectory() as scratch:
                 row = {"eid": eid, "reward": n % 2, "metrics": {"score": n % 2}, "response_text": f"{n:4} " * 300}
                 print(json.dumps(row), file=file)
         beside(f"{count} episodes of Trinity's", dump, WITH_JSON)
+        show("the same, with a table", measure(["trinity-ops", "analyze", dump, f"--table={dump}.parquet"]))

@@ -1,0 +1,1 @@
+"""The episode explorer's queries, which the pages and `trinity-ops episodes` share."""

@@ -1,0 +1,112 @@
+"""The episode explorer on a night of 480,000 episodes in a real S3 server, through Airflow's real API server.
+
+It fails if a filtered page takes a second, a search three, or the server and its children grow by 500 MB.
+"""
+
+import os
+import random
+import statistics
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.perf.timing import measure, show
+from tests.support.apis import AirflowApi
+from tests.support.explored import WORDS, publish_explored, training_row
+from tests.support.seaweed import BUCKET, seaweed_server
+from tests.web.test_explorer_in_browser import api_server
+from trinity_ops.store.backends import open_store
+
+STEPS, TASKS, SAMPLES = 1000, 96, 5  # a night of Countdown on GPUs
+PAGES = {
+    "the first page": "episodes",
+    "the last page": "episodes?page=99999",
+    "steps, outcome and reward": "episodes?step=400..600&outcome=failed&reward=..0.5",
+    "set and length, longest first": "episodes?set=train&tokens=300..&sort=-length",
+    "disputed": "episodes?disputed=true",
+    "a transcript": "episode?name=training:345678",
+    "a task across steps": "task?dump=training&set=train&task=77",
+}
+SEARCHES = {
+    "a search with no match": "episodes?search=Zebra+crossing",
+    "a search with a few": "episodes?search=%3D+777+let+me",
+    "a search that matches all": "episodes?search=we&sort=reward",
+    "a search beyond ASCII": "episodes?search=s%C3%A9",
+}
+
+
+def rows():
+    """Replies of 1,500 characters on average, no two alike."""
+    chance = random.Random(0)
+    words = WORDS * 20 + [f"{sign} {number}" for sign in "+-*/=" for number in range(0, 1000, 7)]
+    phrases = [" ".join(chance.choices(words, k=6)) for _ in range(200_000)]
+    for number in range(STEPS * TASKS * SAMPLES):
+        step, task = number // (TASKS * SAMPLES) + 1, number // SAMPLES
+        reply = " ".join(chance.choices(phrases, k=chance.randint(8, 84)))
+        score = 1.0 if chance.random() < 0.7 * step / STEPS else 0.1
+        yield training_row(step, task % TASKS, number % SAMPLES, reply, score, task % 9000)
+
+
+class Memory:
+    """The most that a process and its children have held together, in MB."""
+
+    def __init__(self, pid):
+        self._process = psutil.Process(pid)
+        self.start = self.peak = self.now()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def now(self):
+        return sum(each.memory_info().rss for each in self._process.children(recursive=True)) / 1e6
+
+    def _watch(self):
+        while True:
+            with suppress(psutil.Error):
+                self.peak = max(self.peak, self.now())
+            time.sleep(0.1)
+
+
+def explore(server, run):
+    http, too_slow = AirflowApi(server.url, server.user, server.password).http, []
+
+    def seconds(page):
+        started = time.perf_counter()
+        while (reply := http.get(f"/trinity-ops/runs/{run}/{page}")).status_code == 202:
+            time.sleep(1)
+        assert reply.status_code == 200, reply.text[-2000:]
+        return time.perf_counter() - started
+
+    http.get("/trinity-ops/").raise_for_status()
+    memory = Memory(server.process.pid)
+    print(f"opening it, once: {seconds('episodes'):.0f} s, growing by {memory.peak - memory.start:.0f} MB", flush=True)
+    for pages, limit in ((PAGES, 1), (SEARCHES, 3)):
+        for label, page in pages.items():
+            taken = statistics.median(seconds(page) for _ in range(3))
+            print(f"{label}: {taken:.2f} s", flush=True)
+            too_slow += [label] if taken >= limit else []
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(seconds, [*PAGES.values(), *SEARCHES.values()]))
+    growth = memory.peak - memory.start
+    print(f"the most that the server grew, with eight requests at once too: {growth:.0f} MB", flush=True)
+    return too_slow + (["memory"] if growth >= 500 else [])
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    folders = {name: Path(scratch, name) for name in ("s3", "runs", "airflow")}
+    for folder in folders.values():
+        folder.mkdir()
+    with seaweed_server(folders["s3"]) as seaweed:
+        os.environ |= seaweed.environment | {"AWS_EC2_METADATA_DISABLED": "true"}
+        url = f"s3://{BUCKET}/explorer"
+        stored = publish_explored(open_store(url), folders["runs"], 0, rows=rows(), tasks=7680, solved=5000)
+        print(f"{stored.manifest().files['training/episodes.jsonl'].size / 1e6:.0f} MB of episodes", flush=True)
+        with api_server(folders["airflow"], url) as server:
+            missed = explore(server, stored)
+        command = ["trinity-ops", "episodes", "countdown/latest", f"--store={url}", "--search=zebra"]
+        show("the command's search", measure(command, env=os.environ | {"TMPDIR": str(folders["airflow"])}))
+sys.exit(f"Over the limit: {', '.join(missed)}" if missed else 0)
