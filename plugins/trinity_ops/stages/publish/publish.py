@@ -17,6 +17,7 @@ from trinity_ops.records.summary import Origin, Results, Summary
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.reports.run_report import render_report
 from trinity_ops.stages.publish.summarize import gather_results
+from trinity_ops.stages.publish.tracker_results import send_to_trackers
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store, open_store
 from trinity_ops.store.folder import MARKER, MissingStore, is_disk_full
@@ -69,6 +70,7 @@ def publish(
         if not (is_disk_full(error) and keep and apply_retention(run, store, keep)):
             raise
         write_run(stored, summary, files)
+    send_to_trackers(folder, summary, stored.locate(REPORT))
     return {
         "benchmark": summary.benchmark,
         "run": summary.run,
