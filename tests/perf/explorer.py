@@ -53,8 +53,8 @@ def rows():
         yield training_row(step, task % TASKS, number % SAMPLES, reply, score, task % 9000)
 
 
-class Memory:
-    """The most that a process and its children have held together, in MB."""
+class Usage:
+    """What a process's children use together: their most memory in MB, and their processor time."""
 
     def __init__(self, pid):
         self._process = psutil.Process(pid)
@@ -63,6 +63,9 @@ class Memory:
 
     def now(self):
         return sum(each.memory_info().rss for each in self._process.children(recursive=True)) / 1e6
+
+    def processor_seconds(self):
+        return sum(sum(each.cpu_times()[:2]) for each in self._process.children(recursive=True))
 
     def _watch(self):
         while True:
@@ -82,16 +85,18 @@ def explore(server, run):
         return time.perf_counter() - started
 
     http.get("/trinity-ops/").raise_for_status()
-    memory = Memory(server.process.pid)
-    print(f"opening it, once: {seconds('episodes'):.0f} s, growing by {memory.peak - memory.start:.0f} MB", flush=True)
+    usage = Usage(server.process.pid)
+    print(f"opening it, once: {seconds('episodes'):.0f} s, growing by {usage.peak - usage.start:.0f} MB", flush=True)
     for pages, limit in ((PAGES, 1), (SEARCHES, 3)):
         for label, page in pages.items():
+            used = usage.processor_seconds()
             taken = statistics.median(seconds(page) for _ in range(3))
-            print(f"{label}: {taken:.2f} s", flush=True)
+            used = (usage.processor_seconds() - used) / 3
+            print(f"{label}: {taken:.2f} s, and {used:.2f} s of processor time", flush=True)
             too_slow += [label] if taken >= limit else []
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(seconds, [*PAGES.values(), *SEARCHES.values()]))
-    growth = memory.peak - memory.start
+    growth = usage.peak - usage.start
     print(f"the most that the server grew, with eight requests at once too: {growth:.0f} MB", flush=True)
     return too_slow + (["memory"] if growth >= 500 else [])
 

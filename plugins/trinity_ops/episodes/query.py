@@ -103,7 +103,7 @@ class EpisodeTable:
     def __init__(self, run: str, file: BinaryIO) -> None:
         self.run = run
         with file:  # Arrow's own file reads from several threads at once
-            self._file = pa.OSFile(f"/proc/self/fd/{file.fileno()}")
+            self._file = pa.OSFile(f"/dev/fd/{file.fileno()}")
         self._metadata = parquet.read_metadata(self._file)
         sizes = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
         self._starts = np.cumsum([0, *sizes])

@@ -33,7 +33,7 @@ def episode_list(request: Request, visitor: LoggedIn, benchmark: str, run: str) 
     stored, summary = visitor.open(benchmark, run)
     given = {name: value for name, value in request.query_params.items() if value and name != "page"}
     every = _episode_files(stored, summary)
-    form = {
+    form: dict[str, Any] = {
         "run": stored,
         "given": given,
         "dumps": [dump for file in every for dump in file.dumps],

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.command import trinity_ops
-from tests.support.dumps import trinity_row
+from tests.support.dumps import conversation, save_dataproto, trinity_row
 from trinity_ops.reports.charts import round_ticks
 from trinity_ops.stages.analyze.tally import pass_at_k
 
@@ -79,3 +79,15 @@ def test_pass_at_k_is_the_share_of_all_choices_of_k_that_hold_a_success(groups):
 def test_a_charts_ticks_are_few_and_enclose_its_values(low, span):
     ticks, slack = round_ticks(low, low + span), 1e-9 * (abs(low) + span) + 1e-300
     assert 2 <= len(ticks) <= 8 and ticks[0] - slack <= low <= low + span <= ticks[-1] + slack
+
+
+@pytest.mark.lengthy
+def test_a_pickles_table_has_its_ground_truth_and_metrics(tmp_path, analysed):
+    columns = {"reward_model": [{"ground_truth": "4"}], "metrics": [{"Sokoban/success": 1.0, "name": "x"}]}
+    analysed(
+        save_dataproto(tmp_path / "a.pkl", [1], messages_list=[conversation(2)], **columns), table=tmp_path / "a.csv"
+    )
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["prompt"], row["reference"]) == ("Push the box.\nState: #_P", "4")
+    assert (json.loads(row["metrics"]), json.loads(row["messages"])) == ({"Sokoban/success": 1}, conversation(2))

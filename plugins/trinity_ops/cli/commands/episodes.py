@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import click
 
@@ -24,8 +24,10 @@ log = logging.getLogger(__name__)
 
 ROWS_AT_ONCE = 500
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-def _filter_flag(declaration: str, **settings: Any) -> Any:
+
+def _filter_flag(declaration: str, **settings: Any) -> Callable[[_Command], _Command]:
     name = declaration.removeprefix("--").partition("/")[0]
     return click.option(declaration, default=None, help=Filters.model_fields[name].description, **settings)
 

@@ -36,7 +36,7 @@ COLUMNS = {
     "metrics": "string",  # a JSON object, as each workflow has its own
     "messages": MESSAGES,  # empty where the prompt and the response are the whole conversation
 }
-_ONE_EXCHANGE = (["user", "assistant"], ["assistant"], [])
+_ONE_EXCHANGE: tuple[list[str], ...] = (["user", "assistant"], ["assistant"], [])
 _PLAIN_FIELDS = set(Episode.__struct_fields__) - {"messages", "metrics"}
 
 

@@ -27,7 +27,7 @@ def send_to_trackers(folder: RunFolder, summary: Summary, report: str) -> None:
 
 
 def _numbers(prefix: str, score: Score | Change) -> dict[str, float]:
-    numbers = {}
+    numbers: dict[str, float] = {}
     for measure, estimate in {"solved": score.solved, "reward": score.reward}.items():
         ends = {measure: estimate.value, f"{measure}_low": estimate.low, f"{measure}_high": estimate.high}
         numbers |= {f"{prefix}/{name}": value for name, value in ends.items() if value is not None}
