@@ -1,5 +1,6 @@
 """The episode explorer in Chromium, through Airflow's real API server and its middleware."""
 
+import fcntl
 import json
 import secrets
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from tests.support.browser import browser_page
 from tests.support.explored import HOSTILE, publish_explored
 from tests.support.nights import run_id
 from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
+from trinity_ops.episodes.cache import SMALL, TableCache
 from trinity_ops.store.folder import FolderStore
 
 pytestmark = pytest.mark.stack
@@ -46,7 +48,9 @@ def api_server(folder, store, environment=None):
         assert migration.process.wait() == 0, migration.log.read_text()
     with running("The API server", ["airflow", "api-server"], folder / "api-server.log", variables) as server:
         server.wait_until(answers, 180)
-        yield SimpleNamespace(url=url, user="admin", password=password, store=store, process=server.process)
+        yield SimpleNamespace(
+            url=url, user="admin", password=password, store=store, tmpdir=folder, process=server.process
+        )
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +60,8 @@ def airflow_pages(tmp_path_factory):
         yield server
 
 
-def test_from_a_report_to_a_transcript_its_task_and_every_flip(airflow_pages, tmp_path):
+def test_from_a_report_to_a_transcript_its_task_and_every_flip(airflow_pages, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(airflow_pages.tmpdir))
     store = FolderStore(airflow_pages.store)
     for night, solved in enumerate((90, 10)):
         publish_explored(store, tmp_path, night, solved=solved)
@@ -66,7 +71,10 @@ def test_from_a_report_to_a_transcript_its_task_and_every_flip(airflow_pages, tm
         page.get_by_role("link", name="Benchmarks").click()
         frame = page.frame_locator("iframe")
         frame.locator(f"a[href$='/runs/countdown/{run_id(1)}']").first.click()
-        frame.get_by_role("link", name="Episodes", exact=True).click()
+        with (TableCache().folder / f"{SMALL}.lock").open("w") as lock:  # as if another process were at work
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            frame.get_by_role("link", name="Episodes", exact=True).click()
+            frame.get_by_text("The page reloads by itself").wait_for()
         expect(frame.get_by_role("heading", name="272 episodes match")).to_be_visible(timeout=60_000)
 
         frame.get_by_label("Search").fill("</PRE><img src=x")
