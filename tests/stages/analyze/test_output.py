@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.command import trinity_ops
-from tests.support.dumps import trinity_row
+from tests.support.dumps import conversation, save_dataproto, trinity_row
 from trinity_ops.reports.charts import round_ticks
 from trinity_ops.stages.analyze.tally import pass_at_k
 
@@ -46,6 +46,21 @@ def test_json_and_parquet_for_several_dumps(dump, tmp_path):
     assert (table["step"], table["reward"]) == ([1, 1, 2, 2], [0, 1, 0, 1]) and table["response"][0].startswith("=cmd")
 
 
+def test_the_table_has_each_formats_prompt_reference_and_metrics(tmp_path, analysed):
+    def first_row(path):
+        analysed(path, table=tmp_path / "a.parquet")
+        row = pyarrow.parquet.read_table(tmp_path / "a.parquet").to_pylist()[0]
+        return row["prompt"], row["reference"], json.loads(row["metrics"] or "{}")
+
+    step = {"input": "2+2?", "output": "4", "gts": 4, "score": 1, "step": 3, "acc": True, "pred": "4"}
+    (tmp_path / "3.jsonl").write_text(json.dumps(step))
+    assert first_row(tmp_path / "3.jsonl") == ("2+2?", "4", {"acc": 1, "score": 1})
+    (tmp_path / "output_0.json").write_text(json.dumps({"query": "2+2?", "answer": "4", "direct_output": "4"}))
+    assert first_row(tmp_path / "output_0.json") == ("2+2?", "4", {})
+    (tmp_path / "trinity.jsonl").write_text(trinity_row(0, score=1, odd=float("nan"), words="text"))
+    assert first_row(tmp_path / "trinity.jsonl") == ("", None, {"score": 1, "odd": None, "words": None})
+
+
 def test_no_successes_and_no_episodes_are_said(dump, tmp_path):
     assert "there are no successes" in trinity_ops("analyze", dump, "--threshold=5").stdout
     dump.write_text("")
@@ -64,3 +79,15 @@ def test_pass_at_k_is_the_share_of_all_choices_of_k_that_hold_a_success(groups):
 def test_a_charts_ticks_are_few_and_enclose_its_values(low, span):
     ticks, slack = round_ticks(low, low + span), 1e-9 * (abs(low) + span) + 1e-300
     assert 2 <= len(ticks) <= 8 and ticks[0] - slack <= low <= low + span <= ticks[-1] + slack
+
+
+@pytest.mark.lengthy
+def test_a_pickles_table_has_its_ground_truth_and_metrics(tmp_path, analysed):
+    columns = {"reward_model": [{"ground_truth": "4"}], "metrics": [{"Sokoban/success": 1.0, "name": "x"}]}
+    analysed(
+        save_dataproto(tmp_path / "a.pkl", [1], messages_list=[conversation(2)], **columns), table=tmp_path / "a.csv"
+    )
+    with (tmp_path / "a.csv").open(encoding="utf-8-sig") as file:
+        (row,) = csv.DictReader(file)
+    assert (row["prompt"], row["reference"]) == ("Push the box.\nState: #_P", "4")
+    assert (json.loads(row["metrics"]), json.loads(row["messages"])) == ({"Sokoban/success": 1}, conversation(2))
