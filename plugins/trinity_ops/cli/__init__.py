@@ -23,6 +23,7 @@ COMMANDS = {
     "up": ("run", "Start Airflow's UI and Ray on this machine, until Ctrl-C."),
     "runs": ("store", "List the published runs, newest first."),
     "compare": ("store", "Compare two published runs, task by task."),
+    "episodes": ("episodes", "List, search and print the episodes of a run or a dump."),
     "download": ("store", "Copy a published run here, with checksums. Run it again to resume."),
     "baseline": ("store", "Fix or restart the nights that a benchmark is judged against."),
     "prune": ("store", "Remove old run folders and stored weights, as far as the site file's retention says."),

@@ -1,5 +1,6 @@
 """One attempt by a model at one task: the type that evaluation, analysis and reports share."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,7 @@ class Episode(msgspec.Struct, kw_only=True):
     unstated: list[str] = []  # the settings that the endpoint would not take
     metrics: dict[str, float] = {}
     messages: list[Message] = []
+    reference: str | None = None  # the task's right answer, where it has one and the dump tells it
     weights: str | None = None  # the digest of the weights that made it, where known
 
     def response(self) -> str:
@@ -45,6 +47,11 @@ class Episode(msgspec.Struct, kw_only=True):
 def read_episodes(path: Path, notes: list[str] | None = None) -> Iterator[Episode]:
     """Yield the episodes that `evaluate` wrote. A last line that a crash cut off is left out, and noted in `notes`."""
     return json_rows(path, Episode, [] if notes is None else notes)
+
+
+def reference_text(answer: Any) -> str | None:
+    """Return a task's answer as text. It may be a number, a list or a mapping."""
+    return answer if answer is None or isinstance(answer, str) else json.dumps(answer, ensure_ascii=False, default=str)
 
 
 def text_of(message: Message) -> str:

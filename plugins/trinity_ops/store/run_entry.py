@@ -85,14 +85,11 @@ def entry_of(summary: "Summary") -> RunEntry:
     entry.score, entry.low, entry.high = scores.last.solved.value, scores.last.solved.low, scores.last.solved.high
     entry.tasks, entry.base_score = scores.last.tasks, scores.first.solved.value
     entry.is_below_base = bool(scores.change and (scores.change.solved.high or 0) < 0)
-<<<<<<< ours
     entry.rerun_scores = list(summary.verdict.reruns.values())
-=======
     entry.statuses = {check.measure: check.status or "new" for check in summary.verdict.checks}
     failed = {bound.measure for bound in summary.verdict.bounds if bound.status == "failed"}
     if entry.is_below_base or failed & {"score", "gain"}:
         entry.statuses["score"] = "regressed"
->>>>>>> theirs
     entry.seed, entry.gpu_hours = results.seed, results.gpu_hours
     placement = results.placement
     entry.resumed = training.resumed or scores.resumed

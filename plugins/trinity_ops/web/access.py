@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException
 
 from trinity_ops.airflow_internals import is_authorized
+from trinity_ops.base.errors import OpsError
 from trinity_ops.config.site import load_site
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.records.run_folder import RUN_ID
@@ -63,6 +64,14 @@ class Visitor:
         return [entry for entry in known if entry.dag_id in allowed]
 
     def open(self, benchmark: str, run: str) -> tuple[StoredRun, Summary]:
+        """Open a run by its id, a short id or `latest`. `benchmark` may be empty."""
+        if not (benchmark and RUN_ID.fullmatch(run)):
+            readable = self.entries()
+            try:
+                entry = index.find(readable, f"{benchmark}/{run}")
+            except OpsError as error:
+                raise HTTPException(404, str(error)) from error
+            benchmark, run = entry.benchmark, entry.run
         stored = StoredRun(self.store, benchmark, run)
         if not (benchmark.replace("_", "").isalnum() and RUN_ID.fullmatch(run) and (summary := stored.summary())):
             raise HTTPException(404, "There is no such run.")

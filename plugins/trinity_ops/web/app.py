@@ -7,14 +7,14 @@ from starlette.exceptions import HTTPException as AnyHTTPException
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.store.folder import MissingStore
-from trinity_ops.web import actions, comparison, downloads, history, overview, run_page, studies
+from trinity_ops.web import actions, comparison, downloads, explorer, history, overview, run_page, studies
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.cross_site import refuse_cross_site
 from trinity_ops.web.login import NotLoggedIn, is_opening_a_page, login_url
 from trinity_ops.web.pages import HEADERS, html_page
 
 app = FastAPI(dependencies=[Depends(refuse_cross_site), Depends(Visitor)], openapi_url=None)
-for module in (overview, history, run_page, downloads, comparison, actions, studies):
+for module in (overview, history, run_page, downloads, comparison, actions, explorer, studies):
     app.include_router(module.router)
 
 

@@ -37,12 +37,12 @@ def comparison(
     request: Request, visitor: LoggedIn, before: str = "", after: str = "", keep_order: bool = False
 ) -> Response:
     """Compare the later run with the earlier one, whichever way round they were chosen, unless `keep_order`."""
-    if "/" not in before or "/" not in after or before == after:
+    if not (before and after) or before == after:
         raise HTTPException(400, "Choose two different runs to compare.")
     unread: list[str] = []
     sides = []
     for name in (before, after):
-        stored, summary = visitor.open(*name.split("/", 1))
+        stored, summary = visitor.open(*name.rpartition("/")[::2])
         if not summary.evaluations:
             raise HTTPException(400, f"{stored} has no scores to compare: it is broken, or evaluated nothing.")
         sides.append(_SideOfAPage(summary, stored, unread))

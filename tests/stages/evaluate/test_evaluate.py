@@ -225,3 +225,10 @@ def test_trials_score_the_base_model_once_even_side_by_side(run, weights, tmp_pa
     assert episodes(tmp_path / "first/base.jsonl") == episodes(tmp_path / "second/base.jsonl")
     trial("other settings", eval_max_tokens=5)
     assert len(asked) == 50
+
+
+def test_each_episode_keeps_its_tasks_reference_answer(run, tmp_path):
+    with scripted_server(always_adds) as server:
+        run(server)
+    (tasks,) = held_out(countdown(profile="cpu", eval_limit=10)).values()
+    assert [row["reference"] for row in episodes(tmp_path / "out/model.jsonl")] == [task["answer"] for task in tasks]

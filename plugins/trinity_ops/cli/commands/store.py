@@ -147,9 +147,12 @@ def download(run: str, files: tuple[str, ...], out: Path | None, store: str | No
 @click.argument("action", type=click.Choice(["pin", "reset"]))
 @click.argument("benchmark")
 @click.argument("run", required=False)
+@click.option("--reason", default="", metavar="TEXT", help="Why. The history shows it, with your user name.")
 @store_flag
 @site_flag
-def baseline(action: str, benchmark: str, run: str | None, store: str | None, site_file: str | None) -> None:
+def baseline(
+    action: str, benchmark: str, run: str | None, reason: str, store: str | None, site_file: str | None
+) -> None:
     """\b
     pin    judges later nights against the healthy nights up to RUN, so that even a very slow drift shows.
     reset  accepts an intended change: it drops any pin, and starts the baseline again at RUN.
@@ -161,7 +164,9 @@ def baseline(action: str, benchmark: str, run: str | None, store: str | None, si
     opened = existing_store(store, site_file)
     known = _entries_of(opened, benchmark)
     night = index.find(known, run) if run else pins.latest_night(known)
-    chosen = (pins.pin if action == "pin" else pins.reset)(opened, known, night)
+    chosen = (pins.pin if action == "pin" else pins.reset)(
+        opened, known, night, pins.decision_by(pins.local_user(), reason)
+    )
     click.echo(f"The baseline of {benchmark} is {'pinned to' if action == 'pin' else 'now'} {len(chosen)} night(s):")
     for entry in chosen:
         click.echo(f"  {entry.run}  {entry.score:.1%}")

@@ -1,6 +1,5 @@
 """Turn the checkpoint that a user names into folders that vLLM loads: merged, downloaded, or as they are."""
 
-import re
 from pathlib import Path
 
 from trinity_ops.base import models
@@ -9,24 +8,22 @@ from trinity_ops.base.files import absolute
 from trinity_ops.config.checkpoint_options import CheckpointOptions
 from trinity_ops.cpu import support
 from trinity_ops.records.run import Run, Weights
-from trinity_ops.records.run_folder import RUN_ID, RunFolder
+from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.stages.merge.folders import complete_checkpoints, find_checkpoint, step_of
 from trinity_ops.stages.merge.merge import merge
-from trinity_ops.store import index
-from trinity_ops.store.backends import open_store
+from trinity_ops.store.backends import Store, open_store
 from trinity_ops.store.download import download
-from trinity_ops.store.manifest import MANIFEST, MODEL
+from trinity_ops.store.manifest import MODEL
+from trinity_ops.store.naming import locate_run, may_name_run
 from trinity_ops.store.stored_run import StoredRun
 
 MAX_STEPS = 200  # each is a whole model on disk
-
-_PUBLISHED_NAME = re.compile(rf"(\w+/)?{RUN_ID.pattern}|\w+/latest")
 
 
 def check_name(name: str) -> None:
     """Refuse at once a checkpoint that can only be a path, and is no folder on this machine."""
     path = absolute(name)
-    is_elsewhere = "://" in name or _PUBLISHED_NAME.fullmatch(name) or models.HUB_NAME.fullmatch(name)
+    is_elsewhere = "://" in name or may_name_run(name) or models.HUB_NAME.fullmatch(name)
     if path.is_file():
         raise OpsError(f"The checkpoint {name} is a file. Name the folder that holds it.")
     if not (path.is_dir() or is_elsewhere):
@@ -54,7 +51,7 @@ def add_checkpoint(run: Run, wanted: CheckpointOptions) -> None:
 
 def gather_weights(wanted: CheckpointOptions, folder: RunFolder, dtype: str, store: str | None) -> dict[str, Weights]:
     name, path = wanted.checkpoint, absolute(wanted.checkpoint)
-    stored = _published_run(name, path, store)
+    stored = _published_run(name, store)
     is_model = any(path.glob("*.safetensors")) and not any(path.glob("model_world_size_*"))
     if not stored and path.is_dir() and not is_model:
         return _merged(wanted, path, folder, dtype)
@@ -69,19 +66,15 @@ def gather_weights(wanted: CheckpointOptions, folder: RunFolder, dtype: str, sto
     return {"model": Weights(folder=models.fetch_model(name))}
 
 
-def _published_run(name: str, path: Path, store: str | None) -> StoredRun | None:
-    if "://" in name or ((path / MANIFEST).exists() and (path / MODEL).is_dir()):
-        location = name if "://" in name else str(path)
-        parent, _, run = location.rstrip("/").rpartition("/")
-        root, _, benchmark = parent.rpartition("/")
-        return StoredRun(open_store(root or "/"), benchmark, run)
-    if path.exists() or not _PUBLISHED_NAME.fullmatch(name):
-        return None
-    if store is None:
-        raise OpsError(f"{name} names a published run, but no store is set.")
-    opened = open_store(store)
-    entry = index.find(index.entries(opened), name)
-    return StoredRun(opened, entry.benchmark, entry.run)
+def _published_run(name: str, store: str | None) -> StoredRun | None:
+    def own_store() -> Store:
+        if store is None:
+            raise OpsError(f"{name} names a published run, but no store is set.")
+        return open_store(store)
+
+    if (stored := locate_run(name, own_store)) is None and "://" in name:
+        raise OpsError(f"There is no published run at {name}.")
+    return stored
 
 
 def _merged(wanted: CheckpointOptions, path: Path, folder: RunFolder, dtype: str) -> dict[str, Weights]:

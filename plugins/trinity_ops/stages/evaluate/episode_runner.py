@@ -7,7 +7,7 @@ from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.secrets import mask
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.server_settings import context_needed
-from trinity_ops.records.episode import Episode
+from trinity_ops.records.episode import Episode, reference_text
 from trinity_ops.records.scores import Sampling
 from trinity_ops.stages.evaluate.endpoint import Endpoint, explained
 from trinity_ops.stages.evaluate.served_model import ServedModel
@@ -37,6 +37,7 @@ class EpisodeRunner:
         episode.messages, episode.turns = model.transcript, model.turns
         episode.truncated, episode.response_tokens = model.truncated, model.response_tokens
         episode.unstated = sorted(model.unstated)
+        episode.reference = reference_text(row.get(self._answer_key))
         return episode
 
     def _add_outcome(self, episode: Episode, model: ServedModel, row: Row) -> None:

@@ -10,7 +10,7 @@ from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.external import ExternalBenchmark
 from trinity_ops.records.dump import finite
-from trinity_ops.records.episode import Episode, Message
+from trinity_ops.records.episode import Episode, Message, reference_text
 from trinity_ops.stages.analyze.dumps import open_dump
 from trinity_ops.stages.analyze.formats import agentflow
 from trinity_ops.stages.evaluate import lm_eval_samples
@@ -60,6 +60,7 @@ def _episode(benchmark: ExternalBenchmark, taskset: str, number: int, row: Row) 
         reward=value,
         error=f"its {metric} is {row[metric]!r:.80}" if value is None else None,
         turns=1,
+        reference=reference_text(row.get("target", row.get("answer"))),
         messages=messages,
     )
 

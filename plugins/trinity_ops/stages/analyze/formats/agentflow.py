@@ -6,7 +6,7 @@ from pathlib import Path
 
 from trinity_ops.base.readers.json_values import read_json, with_whole_characters
 from trinity_ops.records.dump import Dump
-from trinity_ops.records.episode import Episode
+from trinity_ops.records.episode import Episode, reference_text
 
 VERDICTS = "finalresults_direct_output.json"
 OUTPUT = re.compile(r"output_(\d+)\.json")
@@ -40,6 +40,7 @@ def read(folder: Path) -> Dump:
                 success=success,
                 reward=None if success is None else float(success),
                 turns=int(output["step_count"]) if "step_count" in output else None,
+                reference=reference_text(output.get("answer", judged.get("correct_answer"))),
                 messages=[
                     {"role": "user", "content": output.get("query") or judged.get("question")},
                     {"role": "assistant", "content": output.get("direct_output") or judged.get("response")},

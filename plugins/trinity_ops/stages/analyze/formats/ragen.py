@@ -10,7 +10,7 @@ from typing import Any
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.numpy_pickles import as_list
 from trinity_ops.records.dump import Dump, finite
-from trinity_ops.records.episode import Episode, Message, text_of
+from trinity_ops.records.episode import Episode, Message, reference_text, text_of
 from trinity_ops.stages.analyze.formats.dataproto import DataProto, load_dataproto
 
 FORMAT = "verl DataProto"
@@ -20,7 +20,7 @@ _SUCCESS_KEY = re.compile(r"([^/]+/)?success")  # not <Tag>/non-zero/success, wh
 _SCORES = ("rm_scores", "original_rm_scores", "token_level_scores")
 _COLUMNS = (
     *("messages_list", "metrics", "history", "turn_counts_total", "__num_turns__"),
-    *("episode_ids", "group_ids", "uid", "env_ids", "success", "acc"),
+    *("episode_ids", "group_ids", "uid", "env_ids", "success", "acc", "reward_model"),
 )
 
 Columns = dict[str, list[Any]]
@@ -79,8 +79,18 @@ def _last_reward_message(messages: list[Message]) -> float | None:
 
 
 def successes_in(metrics: Any) -> list[float]:
+    return [value for key, value in _numbers_in(metrics).items() if _SUCCESS_KEY.fullmatch(key)]
+
+
+def _numbers_in(metrics: Any) -> dict[str, float]:
     named = metrics.items() if isinstance(metrics, dict) else ()
-    return [float(value) for key, value in named if _SUCCESS_KEY.fullmatch(key) and finite(value) is not None]
+    return {key: number for key, value in named if (number := finite(value)) is not None}
+
+
+def _ground_truth(reward_model: Any) -> str | None:
+    """Return verl's reference answer, if it is text or a number. A pickle's nested lists may have any size as text."""
+    answer = reward_model.get("ground_truth") if isinstance(reward_model, dict) else None
+    return reference_text(answer) if isinstance(answer, str | int | float) else None
 
 
 def _episodes(columns: Columns, count: int, path: Path) -> Iterator[Episode]:
@@ -103,7 +113,9 @@ def _episodes(columns: Columns, count: int, path: Path) -> Iterator[Episode]:
             success=stored[0] >= 1 if stored and finite(stored[0]) is not None else None,
             reward=row.get("rewards"),
             turns=_turns(row, len(rows), path),
+            metrics=_numbers_in(row.get("metrics")),
             messages=messages,
+            reference=_ground_truth(row.get("reward_model")),
         )
         samples[task] += 1
 

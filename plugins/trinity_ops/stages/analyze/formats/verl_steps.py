@@ -10,7 +10,7 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.success import SuccessRule
 from trinity_ops.records.dump import Dump, finite
-from trinity_ops.records.episode import Episode, Message
+from trinity_ops.records.episode import Episode, Message, reference_text
 
 # An agent loop may write several rows for one episode, which verl calls a session.
 _SESSION_ROW = re.compile(r"(?P<session>(?P<prompt>.+)_\d+)_(?P<turn>\d{1,9})")
@@ -45,6 +45,8 @@ def read(files: Sequence[Path]) -> Dump:
                     success=None if decisive is None else decisive >= rule.limit,
                     reward=finite(last["score"]),
                     turns=len(rows),
+                    reference=reference_text(last.get("gts")),
+                    metrics={key: last[key] for key in last.keys() - {"step", "gts"} if finite(last[key]) is not None},
                     messages=_conversation(rows),
                 )
                 samples[task] += 1
