@@ -20,7 +20,7 @@ from tests.perf.timing import measure, show
 from tests.support.apis import AirflowApi
 from tests.support.explored import WORDS, publish_explored, training_row
 from tests.support.seaweed import BUCKET, seaweed_server
-from tests.web.test_explorer_in_browser import api_server
+from tests.support.simple_api_server import api_server
 from trinity_ops.store.backends import open_store
 
 STEPS, TASKS, SAMPLES = 1000, 96, 5  # a night of Countdown on GPUs

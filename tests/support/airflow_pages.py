@@ -14,17 +14,9 @@ from tests.support.proxy import proxy_to
 from trinity_ops import shipped
 from trinity_ops.base.files import write_atomically
 from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
-from trinity_ops.config.names import BISECT_DAG
 from trinity_ops.store.backends import open_store
 
-SHIPPED_DAGS = ("bench_countdown", "bench_gsm8k", "eval_checkpoint", "nightly_digest")
-TRIVIAL_DAG = f"""
-from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG
-
-with DAG({BISECT_DAG!r}, schedule=None, is_paused_upon_creation=False):
-    EmptyOperator(task_id="nothing")
-"""
+SHIPPED_DAGS = ("bench_countdown", "bench_gsm8k", "eval_checkpoint", "nightly_digest", "bisect_commits")
 
 
 class AirflowPages:
@@ -64,6 +56,7 @@ class AirflowPages:
 
         return {
             "PYTHONPATH": f"{ROOT}/plugins:{ROOT}",
+            "TMPDIR": str(self.folder),
             "TESTS_PASSWORD": self.password,
             shipped.SITE_VARIABLE: str(self.folder / "site.yaml"),
             "AIRFLOW_HOME": str(self.folder),
@@ -89,7 +82,6 @@ def airflow_with_pages(folder, seaweed):
     (folder / "dags").mkdir()
     for name in SHIPPED_DAGS:
         shutil.copy(shipped.DAGS / f"{name}.py", folder / "dags")
-    (folder / "dags/trivial.py").write_text(TRIVIAL_DAG)
     with proxy_to(int(seaweed.url.rpartition(":")[2])) as proxy:
         pages = AirflowPages(folder, seaweed, proxy)
         command = [sys.executable, "-m", "tests.support.fab_server"]

@@ -11,6 +11,7 @@ from typing import Any
 
 from trinity.utils.monitor import MONITOR, MlflowMonitor, Monitor, WandbMonitor
 
+from trinity_ops.cluster.code.activation import require_active
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.trinity_adapter.config_file import MONITOR_ARGUMENT
 from trinity_ops.trinity_adapter.metrics_log import MetricsLog
@@ -25,6 +26,8 @@ class RecordingMonitor(Monitor):  # type: ignore[misc]
     def __init__(self, project: str, group: str, name: str, role: str, config: Any) -> None:
         arguments = dict(config.monitor.monitor_args)
         ours = arguments.pop(MONITOR_ARGUMENT)
+        folder = RunFolder(Path(ours["folder"]).parents[1])
+        require_active(folder.code)  # from inside the actor, which is the only proof that it runs the run's code
         self._log = MetricsLog(Path(ours["folder"]))
         self._role = "trainer" if role == config.trainer.name else "explorer"  # users can rename both
 
@@ -34,7 +37,7 @@ class RecordingMonitor(Monitor):  # type: ignore[misc]
             config.monitor, monitor_type=ours["monitor_type"], monitor_args=arguments or chosen_class.default_args()
         )
         self._chosen = chosen_class(project=project, group=group, name=name, role=role, config=as_chosen)
-        self._note_tracker_run(RunFolder(Path(ours["folder"]).parents[1]))
+        self._note_tracker_run(folder)
 
     def _note_tracker_run(self, folder: RunFolder) -> None:
         """Note which run the chosen monitor has started, so that `publish` can add the results to it."""

@@ -23,7 +23,9 @@ from trinity_ops.store.backends import Store, open_store
 from trinity_ops.store.folder import MARKER, MissingStore, is_disk_full
 from trinity_ops.store.manifest import METRICS, MODEL, REPORT
 from trinity_ops.store.masking import masked, masked_artifact, masked_copy
+from trinity_ops.store.nights import reruns_of
 from trinity_ops.store.retention import prune
+from trinity_ops.store.run_entry import entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.store.upload import Content, write_run
 from trinity_ops.verdict.decide import add_verdict, unjudged_verdict
@@ -105,7 +107,7 @@ def _contents(folder: RunFolder) -> dict[str, Content]:
 
 
 def _published_with_the_same_scores(stored: StoredRun, results: Results) -> Summary | None:
-    """Return this run's earlier summary, whose verdict stands: later nights, pins and resets must not rewrite it."""
+    """Return this run's earlier summary, whose verdict stands: only its own reruns may change it."""
     try:
         earlier = stored.summary()
     except Transient:
@@ -113,7 +115,10 @@ def _published_with_the_same_scores(stored: StoredRun, results: Results) -> Summ
     except OpsError as error:  # publishing again is how a damaged run is mended
         log.warning("Judging the run anew: %s", error)
         return None
-    return earlier if earlier and results.evaluations and earlier.evaluations == results.evaluations else None
+    if not (earlier and results.evaluations and earlier.evaluations == results.evaluations):
+        return None
+    reruns = reruns_of(entry_of(earlier), index.entries(stored.store))
+    return earlier if reruns.keys() <= earlier.verdict.reruns.keys() else None
 
 
 def publish_analyses(

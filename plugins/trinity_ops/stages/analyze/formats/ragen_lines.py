@@ -38,6 +38,7 @@ def read(path: Path, first: Row) -> Dump:
                 success=success,
                 reward=reward,
                 turns=int(turns) or None,
+                metrics={name: number for name, value in metadata.items() if (number := finite(value)) is not None},
                 messages=messages,
             )
             samples[task] += 1
