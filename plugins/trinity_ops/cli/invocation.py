@@ -1,5 +1,6 @@
 """How this call of the command reports: to a person, or as a Ray job to its operator."""
 
+import atexit
 import json
 import logging
 import os
@@ -8,7 +9,7 @@ import sys
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
@@ -20,9 +21,14 @@ from trinity_ops.cluster import answers
 from trinity_ops.cluster.leases import GpuLease
 from trinity_ops.records.run_folder import RunFolder
 
+if TYPE_CHECKING:
+    from trinity_ops.records.run import Run
+    from trinity_ops.stages.publish.live import LiveWriter
+
 log = logging.getLogger("trinity_ops")
 
 _WAITING = "waiting for GPUs"  # listed among the stages' times
+_MAKING_THE_RUN = ("configure", "prepare")  # any record that these find is an earlier try's
 
 
 class _MaskingFormatter(logging.Formatter):
@@ -45,6 +51,7 @@ class Invocation:
     origin: dict[str, str] | None = None  # the DAG run that sent this job
     _started = 0.0
     _lease: GpuLease | None = None
+    _live: "LiveWriter | None" = None
     _answers: TextIO | None = None  # a job's standard output, where masking a whole line could break its JSON
 
     def check_version(self) -> None:
@@ -74,6 +81,8 @@ class Invocation:
             to_file = logging.FileHandler(self.folder.logs / f"{stage}.log", encoding="utf-8")
             to_file.setFormatter(_MaskingFormatter("%(asctime)s %(message)s"))
             log.addHandler(to_file)
+            if stage not in _MAKING_THE_RUN:
+                self.report_live()
         if time_limit:
 
             def time_is_up(*_: object) -> None:
@@ -81,6 +90,27 @@ class Invocation:
 
             signal.signal(signal.SIGALRM, time_is_up)
             signal.setitimer(signal.ITIMER_REAL, time_limit)
+
+    def report_live(self, run: "Run | None" = None) -> None:
+        """Have a job report to its run's live record. A stage that has yet to save the run's record passes the run."""
+        if not (self.job_id and self.folder and (run or self.folder.record.exists())):
+            return
+        try:
+            from trinity_ops.stages.publish.live import LiveWriter
+            from trinity_ops.store.backends import open_store
+            from trinity_ops.store.run_record import load_run
+
+            run = run or load_run(self.folder.path)
+            if not run.store:
+                return
+            writer = LiveWriter(run, open_store(run.store), self.stage, self.origin)
+            writer.start()
+        except Exception as error:  # of any kind: a page is not worth a run
+            log.warning("The run goes on without its live page: %s", error)
+            return
+        self._live = writer
+        log.addHandler(writer)
+        atexit.register(writer.end, "failed", "It ended with a traceback, which is in its task's log.")
 
     def holding_lease(self, run_dir: Path | None = None) -> AbstractContextManager[GpuLease]:
         """Hold the run's GPU lease. Only a job hands it on, because only a job's next stage is sure to come."""
@@ -100,12 +130,16 @@ class Invocation:
             click.echo(answers.answer_line(self.job_id, "result", _masked_result(result)), self._answers)
         else:
             click.echo(mask(text) if text else json.dumps(_masked_result(result), indent=2))
+        if self._live:
+            self._live.end("finished", is_published=self.stage == "publish")
 
     def fail(self, message: str, transient: bool) -> None:
         log.error("Error: %s", message)
         if self.job_id:
             kind: answers.AnswerKind = "transient" if transient else "error"
             click.echo(answers.answer_line(self.job_id, kind, mask(message)), self._answers)
+        if self._live:
+            self._live.end("failed", message)
 
 
 invocation = Invocation()

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
 from pydantic import BaseModel
 
+from trinity_ops.base.errors import OpsError
 from trinity_ops.base.provenance import Package
 
 StepMetrics = dict[int, dict[str, float]]
@@ -26,6 +28,15 @@ class TrainingMetrics:
         stored = json.loads(data)
         by_role = {role: {int(step): values for step, values in stored.get(role, {}).items()} for role in ROLES}
         return cls(**by_role)
+
+    @classmethod
+    def parse(cls, data: bytes, where: str) -> Self:
+        """Read metrics that may be damaged. The error names `where`."""
+        try:
+            by_role = msgspec.convert(json.loads(data), dict[str, dict[int, dict[str, int | float]]], str_keys=True)
+        except (ValueError, msgspec.MsgspecError, RecursionError) as error:
+            raise OpsError(f"{where} does not hold metrics: {error}") from error
+        return cls(**{role: by_role.get(role, {}) for role in ROLES})
 
     def curve(self, name: str) -> dict[int, float]:
         """Return a metric by step, in order. The trainer and the explorer use different names."""

@@ -9,7 +9,7 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.records import FORMAT_VERSION
 
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
-METRICS, MODEL = "training/metrics.json", "model/"
+METRICS, MODEL, LOGS = "training/metrics.json", "model/", "logs/"
 STAGING = "_staging/"  # within a run, while it is being published
 
 

@@ -53,4 +53,6 @@ class StoredRun:
             raise OpsError(f"{self.locate(SUMMARY)} is not a summary: {' '.join(str(error).split()):.200}") from error
 
     def training_metrics(self, manifest: Manifest) -> TrainingMetrics | None:
-        return TrainingMetrics.from_json(self.read(METRICS, manifest)) if METRICS in manifest.files else None
+        if METRICS not in manifest.files:
+            return None
+        return TrainingMetrics.parse(self.read(METRICS, manifest), self.locate(METRICS))

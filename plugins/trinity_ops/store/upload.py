@@ -16,7 +16,7 @@ from trinity_ops.base.files import file_digest
 from trinity_ops.records import FORMAT_VERSION
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.records.summary import Summary
-from trinity_ops.store import index
+from trinity_ops.store import index, live
 from trinity_ops.store.manifest import MANIFEST, STAGING, SUMMARY, DamagedManifest, FileEntry, Manifest, staged_name
 from trinity_ops.store.run_entry import entry_of
 from trinity_ops.store.stored_run import FILES_AT_ONCE, StoredRun
@@ -59,6 +59,7 @@ def write_run(stored: StoredRun, summary: Summary, files: Mapping[str, Content])
     index.record(stored.store, entry_of(summary))
     if summary.results:  # a `broken` record leaves the uploads of a failed publish for its retry
         _remove_leftovers(stored, manifest)
+    live.clean_up(live.LiveRecord(stored.store, stored.benchmark, stored.run))
 
 
 def finish_commit(stored: StoredRun) -> Manifest | None:

@@ -1,6 +1,10 @@
 """Trinity's names for the metrics that we read."""
 
+import math
+
 from trinity_ops.records.training import StepMetrics
+
+PACE_STEPS = 40  # several sync intervals, and few enough to follow replies that grow longer
 
 # The trainer's.
 REWARD = "critic/score/mean"  # of a training batch, under any algorithm
@@ -24,11 +28,26 @@ FILTERED_EXPERIENCES = "experience_pipeline/filtered_count"
 
 def tokens_per_second(trainer: StepMetrics) -> float | None:
     """Return the rate of prompt and reply tokens trained on, counting the waits for rollouts and syncs."""
-    steps = [values for _, values in sorted(trainer.items()) if STEP_SECONDS in values]
-    steps = steps[1:] or steps  # the first is mostly warm-up
+    steps = _timed_steps(trainer)
     seconds = sum(values.get(name, 0) for values in steps for name in _BUSY_SECONDS)
     tokens = sum(values.get(TOKENS, 0) for values in steps)
     return tokens / seconds if tokens and seconds else None
+
+
+def last_trained_step(trainer: StepMetrics) -> int:
+    return max((step for step, values in trainer.items() if STEP_SECONDS in values), default=0)
+
+
+def seconds_a_step(trainer: StepMetrics) -> float | None:
+    """Return the mean time of the latest steps, with their waits for rollouts, their syncs and their saves."""
+    steps = _timed_steps(trainer)[-PACE_STEPS:]
+    seconds = sum(values.get(name, 0) for values in steps for name in (*_BUSY_SECONDS, SAVE_SECONDS))
+    return seconds / len(steps) if 0 < seconds < math.inf else None
+
+
+def _timed_steps(trainer: StepMetrics) -> list[dict[str, float]]:
+    steps = [values for _, values in sorted(trainer.items()) if STEP_SECONDS in values]
+    return steps[1:] or steps  # the first is mostly warm-up
 
 
 def share_at_length(trainer: StepMetrics, tokens: int | None) -> dict[int, float]:

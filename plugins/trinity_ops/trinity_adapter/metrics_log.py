@@ -41,6 +41,11 @@ class MetricsLog:
             by_step.setdefault(event.step, {}).update(event.values)
         return metrics
 
+    def version(self) -> list[tuple[int, int]]:
+        """Return something that changes whenever the log does."""
+        states = [file.stat() for file in map(self._file, ROLES) if file.exists()]
+        return [(state.st_size, state.st_mtime_ns) for state in states]
+
     def replace_with(self, metrics: TrainingMetrics) -> None:
         for role in ROLES:
             lines = (_line(step, values) for step, values in getattr(metrics, role).items())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from trinity_ops.records.analysis import Step
+from trinity_ops.records.analysis import Groups, Step
 from trinity_ops.records.summary import Results
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.records.verdict import Diagnosis, DiagnosisKind
@@ -27,37 +27,55 @@ REWARD_RISE = 0.1
 def diagnose(results: Results, metrics: TrainingMetrics, held_out_replies: Iterable[str] = ()) -> list[Diagnosis]:
     """Return what was found, earliest first. `held_out_replies` are the trained model's."""
     trend = results.analysis["training"].trend if "training" in results.analysis else []
-    kl = next((curve for name in names.KL if (curve := metrics.curve(name))), {})
-    found = [
-        _no_reward_spread(trend, held_out_replies),
-        _entropy_collapse(metrics.curve(names.ENTROPY)),
-        _blow_up("KL blow-up", "The KL divergence", kl, LARGE_KL),
-        _blow_up("gradient blow-up", "The gradient norm", metrics.curve(names.GRADIENT_NORM), LARGE_GRADIENT),
-        _length_limit(metrics, results.settings),
-        _reward_hacking(metrics.curve(names.REWARD), results),
-    ]
+    stopped = _no_reward_spread({step.step: step.groups for step in trend if step.groups})
+    if stopped:
+        stopped.text += _what_was_learnt([step for step in trend if step.step >= stopped.step], held_out_replies)
+    hacking = _reward_hacking(metrics.curve(names.REWARD), results)
+    return _in_order([stopped, *_from_metrics(metrics, results.settings), hacking])
+
+
+def diagnose_so_far(metrics: TrainingMetrics, settings: dict[str, Any], groups: dict[int, Groups]) -> list[Diagnosis]:
+    """Return what shows while training runs, which is all that needs no held-out score. `groups` are by step."""
+    return _in_order([_no_reward_spread(groups), *_from_metrics(metrics, settings)])
+
+
+def _in_order(found: Iterable[Diagnosis | None]) -> list[Diagnosis]:
     return sorted(filter(None, found), key=lambda diagnosis: diagnosis.step)
 
 
-def _no_reward_spread(trend: Sequence[Step], replies: Iterable[str]) -> Diagnosis | None:
+def _from_metrics(metrics: TrainingMetrics, settings: dict[str, Any]) -> list[Diagnosis | None]:
+    kl = next((curve for name in names.KL if (curve := metrics.curve(name))), {})
+    return [
+        _entropy_collapse(metrics.curve(names.ENTROPY)),
+        _blow_up("KL blow-up", "The KL divergence", kl, LARGE_KL),
+        _blow_up("gradient blow-up", "The gradient norm", metrics.curve(names.GRADIENT_NORM), LARGE_GRADIENT),
+        _length_limit(metrics, settings),
+    ]
+
+
+def _no_reward_spread(by_step: dict[int, Groups]) -> Diagnosis | None:
     onset, flat, count = None, 0, 0
-    steps = [(step, step.groups) for step in trend if step.groups]
-    for from_the_end, (step, groups) in enumerate(reversed(steps), start=1):
+    for from_the_end, (step, groups) in enumerate(reversed(by_step.items()), start=1):
         flat, count = flat + groups.no_reward_spread, count + groups.count
-        lasts = from_the_end >= min(2, len(steps))  # one such step at the end is chance
+        lasts = from_the_end >= min(2, len(by_step))  # one such step at the end is chance
         if lasts and groups.no_reward_spread == groups.count and flat >= FLAT_SHARE * count:
-            onset = step.step, flat, count
+            onset = step, flat, count
     if not onset:
         return None
     first, flat, count = onset
-    solved = fmean(step.solved for step in trend if step.step >= first)
     text = (
         f"Learning stopped at step {first}: from then on, {flat:,} of {count:,} groups had no reward spread, so no "
-        f"reply was preferred to another. {solved:.0%} of those episodes were solved."
+        "reply was preferred to another."
     )
+    return Diagnosis(kind="no reward spread", step=first, text=text)
+
+
+def _what_was_learnt(since_it_stopped: Sequence[Step], replies: Iterable[str]) -> str:
+    solved = fmean(step.solved for step in since_it_stopped)
+    text = f" {solved:.0%} of those episodes were solved."
     if solved < FLAT_SHARE and (form := _common_form(replies)):
         text += f" Nearly every held-out reply has the form {form!r}, with N for each number."
-    return Diagnosis(kind="no reward spread", step=first, text=text)
+    return text
 
 
 def _common_form(replies: Iterable[str]) -> str | None:

@@ -1,19 +1,23 @@
 """Record a run's outcome, whatever became of its stages."""
 
 import json
-from contextlib import suppress
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from trinity_ops.base.errors import OpsError
+from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.base.secrets import mask
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.records.summary import Origin, Summary
-from trinity_ops.records.verdict import Verdict
-from trinity_ops.store import index
-from trinity_ops.store.manifest import SUMMARY
+from trinity_ops.records.verdict import Diagnosis, Verdict
+from trinity_ops.store import index, live
+from trinity_ops.store.manifest import LOGS, METRICS, SUMMARY
 from trinity_ops.store.run_entry import entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.store.upload import finish_commit, write_run
+
+log = logging.getLogger(__name__)
 
 
 class Failure(NamedTuple):
@@ -35,22 +39,70 @@ def record_outcome(
     tags: RunTags | None = None,
 ) -> Summary:
     """Return the published summary, or else store a `broken` one. A run that has or had results is never replaced."""
-    summary = stored.summary()
+    summary, record = stored.summary(), live.LiveRecord(stored.store, stored.benchmark, stored.run)
     if summary and summary.results:
         finish_commit(stored)
         index.record(stored.store, entry_of(summary))
+        live.clean_up(record)
         if failure:  # a clean-up that failed, or a rerun
             raise OpsError(f"The run's published result in {stored.locate()} is left as it was.")
         return summary
     if summary is None and _had_results(stored):
         raise OpsError(f"The run in {stored.locate()} has lost its manifest, and is left as it was. Publish it again.")
     failure = failure or Failure("publish", f"Nothing is in {stored.locate()}. Do Airflow and Ray see one store?")
-    verdict = Verdict(status="broken", stage=failure.stage, headline=mask(failure.headline))
+    remains = _left_by_the_jobs(record) or _kept_earlier(stored, summary)
+    verdict = Verdict(
+        status="broken", stage=failure.stage, headline=mask(failure.headline), diagnoses=remains.diagnoses
+    )
     summary = Summary(
         benchmark=stored.benchmark, run=stored.run, origin=origin, verdict=verdict, **(tags or RunTags()).tags()
     )
-    write_run(stored, summary, {})
+    write_run(stored, summary, remains.files)
     return summary
+
+
+class _Remains(NamedTuple):
+    """What a broken run keeps: its metrics and the ends of its logs, by their names in the run, and its diagnoses."""
+
+    files: dict[str, str]
+    diagnoses: list[Diagnosis]
+
+
+def _left_by_the_jobs(record: live.LiveRecord) -> _Remains | None:
+    files, diagnoses = {}, []
+    with _skipping_damage():
+        files = {LOGS + name: mask(text) for name, text in record.logs().items()}
+    with _skipping_damage():
+        if status := record.status():
+            diagnoses = status.diagnoses
+            metrics, skipped = record.metrics(status)
+            for reason in skipped:
+                log.warning("Skipped: %s", reason)
+            if metrics.names():
+                files[METRICS] = metrics.to_json()
+    return _Remains(files, diagnoses) if files else None
+
+
+def _kept_earlier(stored: StoredRun, earlier: Summary | None) -> _Remains:
+    """Return what an earlier `broken` record has, for when no job has run since."""
+    if not (earlier and (manifest := stored.manifest())):
+        return _Remains({}, [])
+    files = {}
+    for name in manifest.files.keys() - {SUMMARY}:
+        with _skipping_damage():
+            files[name] = stored.read(name, manifest).decode()
+    return _Remains(files, earlier.verdict.diagnoses)
+
+
+@contextmanager
+def _skipping_damage() -> Iterator[None]:
+    """Keep a damaged file from costing the run its `broken` record. A transient failure is left to the retry."""
+    try:
+        yield
+    except Transient:
+        raise
+    except (OpsError, OSError) as error:
+        log.warning("Skipped: %s", error)
 
 
 def _had_results(stored: StoredRun) -> bool:
