@@ -45,7 +45,7 @@ def get(folder, monkeypatch):
 def test_each_page_shows_its_runs_as_text_and_no_other_dags(get, page, text):
     reply = get(page)
     assert reply.status_code == 200 and text in reply.text
-    assert "<script" not in reply.text and "default-src 'none'" in reply.headers["content-security-policy"]
+    assert SCRIPT not in reply.text and "default-src 'none'" in reply.headers["content-security-policy"]
     assert "77.0%" not in reply.text and f"/runs/{SECRET}" not in reply.text
 
 

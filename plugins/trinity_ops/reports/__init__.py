@@ -1,1 +1,1 @@
-"""What people read: HTML pages and terminal text. Pages load nothing and run no script."""
+"""What people read: HTML pages and terminal text. Pages load nothing from other hosts."""

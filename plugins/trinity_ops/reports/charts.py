@@ -1,6 +1,6 @@
-"""The geometry of a line chart. A template draws it as SVG, which takes the page's colours and needs no script.
+"""The geometry of a small chart whose points have intervals, tones and links. A template draws it as SVG.
 
-A plotting library would take longer to import than a page has to answer.
+A run's metrics, which are many and long, are drawn in the browser instead: see `curves.py`.
 """
 
 import math
@@ -47,6 +47,19 @@ class Plot:
     x: Axis
     y: Axis
     dots: bool
+
+    def readings(self, percent: bool = False, x_labels: Sequence[str] | None = None) -> list[tuple[float, str]]:
+        """Return what hovering shows: for each x, its share of the width and a line of text for each point there."""
+        by_x: dict[float, list[str]] = {}
+        for name, line in self.lines.items():
+            for point in line:
+                amount = f"{point.y:.1%}" if percent else f"{point.y:,.6g}"
+                if not point.title:
+                    text = f"{x_labels[int(point.x)] if x_labels else f'{point.x:g}'}: {amount}"
+                else:
+                    text = point.title if "%" in point.title else f"{point.title}, {amount}"
+                by_x.setdefault(point.x, []).append(f"{name}, {text}" if len(self.lines) > 1 else text)
+        return [(round(self.x.share(x), 4), "\n".join(texts)) for x, texts in by_x.items()]
 
 
 def plot(lines: dict[str, Iterable[Sequence[object]]], *, tight: bool = False) -> Plot | None:

@@ -6,9 +6,7 @@ from typing import Any
 
 import jinja2
 
-from trinity_ops.reports import charts
-
-SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; base-uri 'none'"
+from trinity_ops.reports import charts, scripts
 
 
 @cache
@@ -21,7 +19,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"charts": charts, "security_policy": SECURITY_POLICY}
+    environment.globals |= {"charts": charts, "scripts": scripts}
+    environment.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
     environment.filters |= {"as": lambda value, spec: "" if value is None else format(value, spec), "time": duration}
     return environment
 
