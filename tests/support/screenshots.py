@@ -1,6 +1,6 @@
 """Every page, light, dark and on a phone, on made-up nights in a real Airflow: python -m ... FOLDER.
 
-`run-light.png` is the README's `docs/run.png`, and `overview-light.png` its `docs/overview.png`.
+`run-light.png` is `docs/run.png`, and `overview-light.png` is `docs/overview.png`.
 """
 
 import random
@@ -13,6 +13,7 @@ from tests.support.command import eventually
 from tests.support.live import configured_run, trained_run, training_job
 from tests.support.lone_api_server import api_server
 from tests.support.nights import publish_night, run_id
+from trinity_ops.cluster.leases import GpuLease
 from trinity_ops.config.code import Code, Commit
 from trinity_ops.records.summary import Origin
 from trinity_ops.stages.publish.outcome import Failure, record_outcome
@@ -60,6 +61,7 @@ def break_a_run(store, runs):
     with training_job(run, origin) as job:
         job.tell("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 9.27 GiB.")
         train_up_to(212, job, store, run)
+    GpuLease(run.path).release()  # or the next job would wait for the killed one's to lapse
     cause = "Error in Trainer, after 212 of 906 steps. Cause: torch.OutOfMemoryError: CUDA out of memory."
     record_outcome(StoredRun(store, "guru_math", run.id), Failure("train", cause), Origin(**origin))
 

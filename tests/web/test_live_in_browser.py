@@ -128,6 +128,7 @@ def test_a_stored_report_opens_offline_and_gives_any_metric_on_hover(tmp_path):
     stored = [json.loads(run.folder.training_metrics.read_text())["trainer"] for run in runs]
     stored[2]["500"][f"</script>{SCRIPT}"] = float("nan")
     runs[2].folder.training_metrics.write_text(json.dumps({"trainer": stored[2]}))
+    runs[2].weights["base"].step, runs[2].weights["trained"].step = 0, 1000
     report = [publish(run, store)["report"] for run in runs][-1]
     assert Path(report).stat().st_size < 4e6
 
@@ -151,6 +152,19 @@ def test_a_stored_report_opens_offline_and_gives_any_metric_on_hover(tmp_path):
         assert float(value) == own
         assert [float(edge) for edge in band.split(" to ")] == pytest.approx(sorted(nights), rel=1e-4)
         expect(page.locator(REWARD)).to_be_hidden()
+
+        chart = page.locator('[data-metric="other/73"]')
+        box = chart.locator("canvas").first.bounding_box()
+        page.mouse.move(box["x"] + 0.2 * box["width"], box["y"] + 15)
+        page.mouse.down()
+        page.mouse.move(box["x"] + 0.4 * box["width"], box["y"] + box["height"] - 35, steps=4)
+        page.mouse.up()
+        eventually(lambda: hover_over(page, chart, 0.9)[0] < 400, 30, pause=0.1)
+        chart.locator("canvas").first.dblclick(force=True)
+        eventually(lambda: hover_over(page, chart, 0.9)[0] > 800, 30, pause=0.1)
+
+        page.get_by_role("img", name="Solved, by training step").hover(position={"x": 5, "y": 5})
+        expect(page.locator(".tip")).to_contain_text("step 0: 20.0%")
 
         page.get_by_label("Metrics to plot").fill("script")
         expect(page.get_by_role("heading", name=f"</script>{SCRIPT}")).to_be_visible()

@@ -111,15 +111,16 @@ def test_a_killed_job_is_silent_and_then_leaves_the_overview(site):
 
 
 def test_a_late_heartbeat_does_not_hide_the_verdict_and_a_rerun_does(site):
-    record = site.start(0)
+    site.publish(0)
+    record = site.start(1)
     late = record.status()
-    record_outcome(StoredRun(site.store, "countdown", run_id(0)), Failure("nightly.train", SCRIPT), Origin(**ORIGIN))
+    record_outcome(StoredRun(site.store, "countdown", run_id(1)), Failure("nightly.train", SCRIPT), Origin(**ORIGIN))
     record.write_status(late)
     reply = site.get(TAB)
     assert f"nightly.train failed: {SCRIPT}" in text_of(reply) and SCRIPT not in reply.text
     assert 'href="/dags/bench_countdown/runs/manual__1%2B00%3A00/tasks/nightly.train"' in reply.text
-    assert data_of(reply.text, "run")["steps"] == [1, 2, 3]
-    site.start(0)
+    assert data_of(reply.text, "run")["steps"] == [1, 2, 3] and data_of(reply.text, "band")["nights"] == 1
+    site.start(1)
     assert "step 3 of 5" in text_of(site.get(TAB))
 
 

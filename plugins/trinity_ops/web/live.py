@@ -3,10 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
-import msgspec
 from fastapi import Request
 
 from trinity_ops.base.errors import OpsError
@@ -17,11 +15,9 @@ from trinity_ops.records.live import LiveStatus
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.reports.curves import Band, baseline_band, curves_data
 from trinity_ops.store import live
-from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.run_entry import RunEntry
-from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.trinity_adapter.metrics import REWARD
-from trinity_ops.verdict.judging import judge
+from trinity_ops.verdict.unfinished import expected_of
 from trinity_ops.web.access import Visitor
 
 LISTED_FOR = timedelta(days=1)  # after a run's last heartbeat
@@ -128,32 +124,9 @@ def live_run(
     except OpsError as error:
         run.skipped.append(f"The metrics: {error}")
     try:
-        _add_baseline(run, visitor, entries)
+        run.baseline, run.usual_seconds = expected_of(status, visitor.store, entries)
     except (OpsError, OSError) as error:
         run.skipped.append(f"The baseline: {error}")
     if run.has_curves and "X-Refresh" not in request.headers:  # a page keeps its band, which is most of its size
         run.band = baseline_band(visitor.store, status.benchmark, run.baseline, entries, only)
     return run
-
-
-def _add_baseline(run: LiveRun, visitor: Visitor, entries: Sequence[RunEntry]) -> None:
-    """Find the nights that the run will be judged against, by the latest run with its settings, data and model."""
-    status = run.status
-    earlier = [e for e in entries if e.benchmark == status.benchmark and e.run < status.run and e.comparison_key]
-    alike = [e for e in earlier if status.series_parts and status.series_parts.items() <= e.comparison_parts.items()]
-    latest_by_series = {entry.comparison_key: entry for entry in alike}
-    for latest in sorted(latest_by_series.values(), key=lambda entry: entry.run, reverse=True):
-        base_model, seconds = _source_and_times(
-            StoredRun(visitor.store, latest.benchmark, latest.run), latest.published
-        )
-        if base_model == status.base_model:
-            run.usual_seconds = seconds
-            tonight = msgspec.structs.replace(latest, run=status.run, purpose=status.purpose, dag_id=status.dag_id)
-            run.baseline = judge(tonight, earlier, read_policy(visitor.store, status.benchmark)).baseline
-            return
-
-
-@lru_cache(maxsize=64)
-def _source_and_times(stored: StoredRun, _published: datetime) -> tuple[str | None, dict[str, float]]:
-    summary = stored.summary()
-    return (summary.results.source, summary.results.stage_seconds) if summary and summary.results else (None, {})

@@ -78,7 +78,7 @@
       this.dots = plot.scatter({ x, y: value, source: line, size: 4, line_color: null });
       const unseen = plot.line({ x, y: { field: "at" }, source: hover, line_alpha: 0 });
       const tooltips = [["step", "@step{0}"], ["this run", "@value"], ...(band.nights ? [["baseline", "@band"]] : [])];
-      const reading = { mode: "vline", line_policy: "nearest", limit: 1, show_arrow: false };
+      const reading = { mode: "vline", line_policy: "nearest", limit: 1, attachment: "below" };
       plot.add_tools(new Bokeh.HoverTool({ renderers: [unseen], tooltips, ...reading }));
       plot.add_tools(new Bokeh.CrosshairTool({ dimensions: "height", line_color: "gray", line_alpha: 0.6 }));
       if (hasMouse) plot.add_tools(new Bokeh.BoxZoomTool({ dimensions: "both" })); // a finger must still scroll

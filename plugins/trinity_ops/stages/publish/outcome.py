@@ -16,6 +16,7 @@ from trinity_ops.store.manifest import LOGS, METRICS, SUMMARY
 from trinity_ops.store.run_entry import entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.store.upload import finish_commit, write_run
+from trinity_ops.verdict.unfinished import expected_of
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +52,8 @@ def record_outcome(
         raise OpsError(f"The run in {stored.locate()} has lost its manifest, and is left as it was. Publish it again.")
     failure = failure or Failure("publish", f"Nothing is in {stored.locate()}. Do Airflow and Ray see one store?")
     remains = _left_by_the_jobs(record) or _kept_earlier(stored, summary)
-    verdict = Verdict(
-        status="broken", stage=failure.stage, headline=mask(failure.headline), diagnoses=remains.diagnoses
-    )
+    verdict = Verdict(status="broken", stage=failure.stage, headline=mask(failure.headline))
+    verdict.diagnoses, verdict.baseline = remains.diagnoses, remains.baseline
     summary = Summary(
         benchmark=stored.benchmark, run=stored.run, origin=origin, verdict=verdict, **(tags or RunTags()).tags()
     )
@@ -62,14 +62,15 @@ def record_outcome(
 
 
 class _Remains(NamedTuple):
-    """What a broken run keeps: its metrics and the ends of its logs, by their names in the run, and its diagnoses."""
+    """What a broken run keeps."""
 
-    files: dict[str, str]
+    files: dict[str, str]  # its metrics and the ends of its logs, by their names in the run
     diagnoses: list[Diagnosis]
+    baseline: list[str]  # for the band behind its curves
 
 
 def _left_by_the_jobs(record: live.LiveRecord) -> _Remains | None:
-    files, diagnoses = {}, []
+    files, diagnoses, baseline = {}, [], []
     with _skipping_damage():
         files = {LOGS + name: mask(text) for name, text in record.logs().items()}
     with _skipping_damage():
@@ -80,18 +81,19 @@ def _left_by_the_jobs(record: live.LiveRecord) -> _Remains | None:
                 log.warning("Skipped: %s", reason)
             if metrics.names():
                 files[METRICS] = metrics.to_json()
-    return _Remains(files, diagnoses) if files else None
+                baseline = expected_of(status, record.store, index.entries(record.store)).baseline
+    return _Remains(files, diagnoses, baseline) if files else None
 
 
 def _kept_earlier(stored: StoredRun, earlier: Summary | None) -> _Remains:
     """Return what an earlier `broken` record has, for when no job has run since."""
     if not (earlier and (manifest := stored.manifest())):
-        return _Remains({}, [])
+        return _Remains({}, [], [])
     files = {}
     for name in manifest.files.keys() - {SUMMARY}:
         with _skipping_damage():
             files[name] = stored.read(name, manifest).decode()
-    return _Remains(files, earlier.verdict.diagnoses)
+    return _Remains(files, earlier.verdict.diagnoses, earlier.verdict.baseline)
 
 
 @contextmanager
