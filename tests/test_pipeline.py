@@ -61,6 +61,9 @@ def test_each_benchmark_has_its_schedule(tmp_path, monkeypatch):
     assert schedules() == {
         "analyze_rollouts": None,
         "eval_checkpoint": None,
+        "experiment": None,
+        "bisect": None,
+        "trial": None,
         "nightly_digest": "0 8 * * *",
         "bench_alfworld": None,
         "bench_countdown": "0 1 * * *",

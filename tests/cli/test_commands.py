@@ -103,10 +103,11 @@ def test_every_option_is_a_flag_a_conf_key_and_a_site_setting(tmp_path):
         "label": "a try",
         "overrides": {"algorithm.repeat_times": 8},
     }
-    assert option_schemas().keys() - options.keys() == {"vllm_engine_num"}  # which excludes the ratio
+    assert option_schemas().keys() - options.keys() == {"vllm_engine_num", "code"}  # the first excludes the ratio
 
     flags = [f"--{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in options.items()]
-    given = configure.make_context("configure", ["countdown", *flags]).params
+    given = configure.make_context("configure", ["countdown", *flags, "--code=vllm=0.22"]).params
+    options["code"] = {"vllm": "0.22"}
     (tmp_path / "site.yaml").write_text(json.dumps({"benchmarks": {"countdown": {"options": options}}}))
     plans = [
         Site().plan("countdown", options_from({name: given[name] for name in option_schemas()})),

@@ -33,6 +33,8 @@ def test_it_starts_from_the_nights_stops_at_its_budget_and_resumes(tmp_path):
     assert night.code_changes[1].endswith(f"to {lab.commits[9][:10]}, in 8 commit(s):")
     assert night.code_changes[2:] == [f"  {lab.commits[number][:10]} Change {number}" for number in range(9, 1, -1)]
 
+    assert "Change 7" in lab.store.read(f"countdown/{night.run}/report.html").decode()
+
     stopped = lab.bisect(max_runs=2)
     assert (stopped.suspects, stopped.new_runs) == (8, 2) and stopped.status != "commit"
     assert "goes on if you run it again" in stopped.headline

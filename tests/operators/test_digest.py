@@ -8,6 +8,7 @@ from airflow.sdk import DAG, BaseNotifier, DagRunState
 
 from tests.support.histories import History, commit, model_summary
 from tests.support.nights import publish_night
+from tests.support.studies import Lab
 from trinity_ops.operators import DigestOperator
 from trinity_ops.records.digest import DIGEST_XCOM
 from trinity_ops.store.folder import FolderStore
@@ -116,3 +117,13 @@ def test_the_tab_has_the_digest_even_if_sending_it_fails(digest):
     with pytest.raises(ZeroDivisionError):
         digest(airflow, notifiers=[lambda _: 1 / 0])
     assert airflow.pushed[DIGEST_XCOM].startswith("countdown: missed")
+
+
+def test_a_bad_night_lists_the_commits_since_the_last_healthy_one(digest, tmp_path):
+    lab = Lab(tmp_path, commits=2)
+    lab.night(0)
+    lab.outcome = lambda commit, options: "train"
+    lab.night(2)
+    lines = digest(Airflow(paused=True)).splitlines()
+    assert f"[my-envs {lab.commits[2][:10]}]" in lines[1]
+    assert lines[-2:] == [f"    {lab.commits[number][:10]} Change {number}" for number in (2, 1)]

@@ -19,8 +19,8 @@ import psutil
 from tests.perf.timing import measure, show
 from tests.support.apis import AirflowApi
 from tests.support.explored import WORDS, publish_explored, training_row
+from tests.support.lone_api_server import api_server
 from tests.support.seaweed import BUCKET, seaweed_server
-from tests.support.simple_api_server import api_server
 from trinity_ops.store.backends import open_store
 
 STEPS, TASKS, SAMPLES = 1000, 96, 5  # a night of Countdown on GPUs
@@ -110,7 +110,7 @@ with tempfile.TemporaryDirectory() as scratch:
         url = f"s3://{BUCKET}/explorer"
         stored = publish_explored(open_store(url), folders["runs"], 0, rows=rows(), tasks=7680, solved=5000)
         print(f"{stored.manifest().files['training/episodes.jsonl'].size / 1e6:.0f} MB of episodes", flush=True)
-        with api_server(folders["airflow"], url) as server:
+        with api_server(folders["airflow"], url, {"TMPDIR": str(folders["airflow"])}) as server:
             missed = explore(server, stored)
         command = ["trinity-ops", "episodes", "countdown/latest", f"--store={url}", "--search=zebra"]
         show("the command's search", measure(command, env=os.environ | {"TMPDIR": str(folders["airflow"])}))

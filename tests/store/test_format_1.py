@@ -101,7 +101,7 @@ def test_every_page_renders(root, monkeypatch):
     expected = {
         "/": "train failed: out of memory",
         "/benchmarks/countdown": "pinned",
-        f"/runs/countdown/{run_id(6)}": 'aria-label="Training reward"',
+        f"/runs/countdown/{run_id(6)}": '"critic/score/mean":[',
         f"/runs/gsm8k/{run_id(0, 'gsm8k')}": "removed by retention",
         f"/runs/eval_checkpoint/{SCORED}": "Held-out scores: countdown",
         f"/runs/analyze_rollouts/{ANALYSED}": "1 of 2 episodes solved",

@@ -138,9 +138,9 @@ def test_a_publish_makes_room_on_a_full_disk(site, monkeypatch, tmp_path):
 
 
 def test_a_full_disk_is_freed(site):
-    """On a real file system of 2 MB, mounted where only these commands see it."""
+    """On a real file system of 8 MB, mounted where only these commands see it."""
     (site.folder / "small").mkdir()
-    script = """mount -t tmpfs -o size=2m small small || exit 77
+    script = """mount -t tmpfs -o size=8m small small || exit 77
         cp -r store small; head -c 9000 /dev/zero >> small/$0; cat /dev/zero > small/filler
         trinity-ops prune --store=small/store --keep-weights=1 --run-root=runs && ! test -e small/$0"""
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, f"store/{site.stored(0).key(WEIGHTS)}"]

@@ -11,6 +11,7 @@ PROGRESS = "progress"  # a job's latest line
 CAUSE = "cause"  # why a task failed
 TAGS = "tags"  # from the first task to the verdict: the run's purpose, group and label
 CODE = "pinned_code"  # likewise, the commits that it resolved
+STUDY = "study"  # `<benchmark>/<id>`, for the page in the DAG run's tab
 TEXT = "text"  # a verdict as lines, which a regression does not keep from being pushed
 OUTCOME = "outcome"  # and as JSON
 

@@ -130,9 +130,13 @@ class Experiment:
         )
         if not runs:
             return result
-        outcomes = [each.outcome for each in differences.values()]
-        gravest = min(outcomes, key=("worse", "better", "cannot tell yet").index, default="cannot tell yet")
-        result.outcome = "reference" if arm is self._arms[0] else gravest
+        outcomes = {each.outcome for each in differences.values()}
+        if arm is self._arms[0]:
+            result.outcome = "reference"
+        elif "worse" in outcomes:
+            result.outcome = "worse"
+        else:
+            result.outcome = "better" if "better" in outcomes else "cannot tell yet"
         result.differences = differences
         result.score = fmean(run.score or 0.0 for run in runs)
         result.base_score = fmean(run.base_score or 0.0 for run in runs)

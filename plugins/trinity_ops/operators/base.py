@@ -43,7 +43,7 @@ def origin_of(context: Context) -> dict[str, str]:
 
 def purpose_of(context: Context) -> Purpose:
     run = context["dag_run"]
-    if run.dag_id == TRIAL_DAG:
+    if context["ti"].dag_id == TRIAL_DAG:
         return "bisect" if (run.conf or {}).get("purpose") == "bisect" else "experiment"
     return "nightly" if run.run_type == "scheduled" else "manual"
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.config.names import OUTCOME, PLAN_TASK, TEXT
+from trinity_ops.config.names import OUTCOME, PLAN_TASK, STUDY, TEXT
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.config.study_options import BisectOptions, split_study_options
 from trinity_ops.hooks.store import airflow_store
@@ -83,6 +83,7 @@ class _RunsStudy(RunsTrials):
 
         result = study.result(known, attempts, Origin(**origin_of(context)))
         publish_result(store, result)
+        context["ti"].xcom_push(key=STUDY, value=f"{result.benchmark}/{result.id}")
         self.report_url = page_url(f"studies/{result.benchmark}/{result.id}")
         report = store.locate(key_of(result.benchmark, result.id, ".html"))
         lines = [*describe_study(result), "", f"Report: {report}"]

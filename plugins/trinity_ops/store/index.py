@@ -16,7 +16,7 @@ import msgspec
 from trinity_ops.base.errors import OpsError, Transient, unknown_name
 from trinity_ops.records.run_folder import RUN_ID
 from trinity_ops.store.backends import Store
-from trinity_ops.store.manifest import MANIFEST, SUMMARY, parse_manifest
+from trinity_ops.store.manifest import MANIFEST, REPORT, parse_manifest
 from trinity_ops.store.run_entry import RunEntry, entry_of
 
 log = logging.getLogger(__name__)
@@ -154,10 +154,10 @@ def _runs_of(store: Store, benchmark: str) -> set[str]:
 
 
 def _is_broken_record(store: Store, benchmark: str, run: str) -> bool:
-    """Whether the run has only a summary. This is quicker to tell than what the summary says."""
+    """Whether the run has no report, as a broken one has not. This is quicker to tell than what the summary says."""
     key = f"{benchmark}/{run}/{MANIFEST}"
     try:
-        return parse_manifest(store.read(key) or b"", key).files.keys() == {SUMMARY}
+        return REPORT not in parse_manifest(store.read(key) or b"", key).files
     except (OpsError, OSError):  # reading its summary will tell what is wrong
         return False
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
@@ -14,6 +15,7 @@ from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.run_entry import RunEntry
 from trinity_ops.store.series import Series, age_of, kind_of, leading_series
 from trinity_ops.verdict.baseline import last_reset
+from trinity_ops.web.live import running_runs
 from trinity_ops.web.pages import LoggedIn, html_page
 from trinity_ops.web.side_files import noting_damage
 from trinity_ops.web.trends import score_points
@@ -38,7 +40,8 @@ class Card:
 @router.get("/")
 def overview(request: Request, visitor: LoggedIn) -> Response:
     by_benchmark: dict[str, list[RunEntry]] = {}
-    for entry in visitor.entries():
+    known = visitor.entries()
+    for entry in known:
         by_benchmark.setdefault(entry.benchmark, []).append(entry)
     now, unread = datetime.now(UTC), list[str]()
     cards, tables = [], {}
@@ -58,9 +61,13 @@ def overview(request: Request, visitor: LoggedIn) -> Response:
                 later=[run for run in runs if run.run > series.latest.run and is_main],
             )
             cards.append(card)
-    return html_page(
-        request, "overview", cards=cards, tables=tables, unread=unread, describe_code=describe_code, kind_of=kind_of
-    )
+    values: dict[str, Any] = {
+        "cards": cards,
+        "tables": tables,
+        "unread": unread,
+        "running": running_runs(request, visitor, known),
+    }
+    return html_page(request, "overview", describe_code=describe_code, kind_of=kind_of, **values)
 
 
 def _is_accepted(store: Store, series: Series, unread: list[str]) -> bool:

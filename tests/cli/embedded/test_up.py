@@ -152,7 +152,7 @@ def test_three_steps_are_scored_on_one_server_from_the_form_to_a_download(up, se
         report = page.frame_locator("iframe")
         report.get_by_role("img", name="Solved, by training step").locator("circle").nth(5).wait_for()
         report.locator("summary").first.click()
-        assert report.get_by_text(script).first.is_visible() and report.locator("script").count() == 0
+        assert report.get_by_text(script).first.is_visible() and report.locator("main script").count() == 0
         with page.expect_download() as download:
             report.get_by_role("link", name="summary.json").click()
         results = json.loads(download.value.path().read_text())["results"]

@@ -77,9 +77,9 @@ def test_a_wrong_secret_is_found_by_the_check(seaweed):
 def test_the_report_has_the_curves_and_scores_and_keeps_text_as_text(run, stored):
     publish(run, stored.store)
     page = stored.store.read(stored.key("report.html")).decode()
-    assert all(text in page for text in ('aria-label="Training reward"', 'aria-label="Loss"', "50.0% [40.4%, 59.6%]"))
+    assert all(text in page for text in ('"critic/score/mean":[', '"actor/pg_loss":[', "50.0% [40.4%, 59.6%]"))
     assert SCRIPT not in page and "&lt;script&gt;" in page
-    assert not re.search(r"(src|href)=\"[^#]", page)
+    assert not re.search(r"(src|href)=\"[^#]", re.sub(r"(?s)<script>.*?</script>", "", page))
 
 
 def test_a_publish_that_fails_midway_leaves_the_old_run_and_the_retry_sends_only_the_rest(run, stored, monkeypatch):

@@ -24,6 +24,7 @@ from trinity_ops.cli.places import absolute_store, site_flag, store_flag
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS
 from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
 from trinity_ops.config.site import Retention, Site
+from trinity_ops.records.run import Run
 from trinity_ops.records.run_folder import RunFolder, make_run_id
 from trinity_ops.store.run_record import load_run
 from trinity_ops.trinity_adapter import config_file
@@ -75,6 +76,7 @@ def _configure(plan: RunPlan, path: Path, store: str | None) -> dict[str, Any]:
             invocation.answer({"code": plan.tags()["code"]}, timed=False)
 
     RunFolder(path).record.unlink(missing_ok=True)  # if this fails, no stage may go on with an earlier try's code
+    invocation.report_live(Run(path=path, id=path.name, plan=plan, store=absolute_store(store)))
     prepare_code(plan, RunFolder(path), tell_operator)
     from trinity_ops.stages.configure.configure import configure
 

@@ -15,7 +15,7 @@ from trinity_ops.records.run import Run
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.records.summary import Origin, Results, Summary
 from trinity_ops.records.training import TrainingMetrics
-from trinity_ops.reports.run_report import render_report
+from trinity_ops.reports.run_report import stored_report
 from trinity_ops.stages.publish.summarize import gather_results
 from trinity_ops.stages.publish.tracker_results import send_to_trackers
 from trinity_ops.store import index
@@ -64,7 +64,7 @@ def publish(
     summary.verdict = masked(summary.verdict)
     summary.comparison = summary.comparison and masked(summary.comparison)
 
-    files = {**_contents(folder), REPORT: render_report(summary, metrics)}
+    files = {**_contents(folder), REPORT: stored_report(summary, metrics, store)}
     log.info("Publishing %d files to %s", len(files), stored.locate())
     try:
         write_run(stored, summary, files)
