@@ -126,4 +126,4 @@ def test_a_damaged_side_file_costs_only_its_part_of_a_page(client, store, tmp_pa
         for page, text in expected:
             reply = client.get(page)
             assert reply.status_code == 200 and text in reply.text
-            assert re.search(f"Part of this page is left out.*{key}", reply.text)
+            assert re.search(f"Skipped.*{key}", reply.text)

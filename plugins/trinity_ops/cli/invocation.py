@@ -133,6 +133,11 @@ class Invocation:
         if self._live:
             self._live.end("finished", is_published=self.stage == "publish")
 
+    def answer_so_far(self, result: dict[str, Any]) -> None:
+        """Give the operator a part of the result, which it then has even if the stage fails."""
+        if self.job_id:
+            click.echo(answers.answer_line(self.job_id, "result", _masked_result(result)), self._answers)
+
     def fail(self, message: str, transient: bool) -> None:
         log.error("Error: %s", message)
         if self.job_id:

@@ -1,6 +1,5 @@
 """What the store keeps of an experiment or a bisection, as `<benchmark>/studies/<id>.json`."""
 
-import logging
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -13,8 +12,6 @@ from trinity_ops.experiments.differences import Difference
 from trinity_ops.records import FORMAT_VERSION
 from trinity_ops.records.summary import Origin
 from trinity_ops.store.backends import Store
-
-log = logging.getLogger(__name__)
 
 STUDY_ID = re.compile(r"(experiment|baseline|bisect)-[0-9a-f]{12}")
 FOLDER = "studies"
@@ -113,13 +110,12 @@ def read_result(store: Store, benchmark: str, study_id: str) -> StudyResult | No
 
 
 def results_of(store: Store, benchmark: str) -> tuple[list[StudyResult], list[str]]:
-    """Return a benchmark's studies, and the ids of those that cannot be read."""
+    """Return a benchmark's studies, and why any other cannot be read."""
     results, skipped = [], []
     for name in store.list(f"{benchmark}/{FOLDER}"):
         if name.endswith(".json") and STUDY_ID.fullmatch(study_id := name.removesuffix(".json")):
             try:
                 results.append(read_result(store, benchmark, study_id))
             except OpsError as error:
-                log.warning("Skipped %s: %s", study_id, error)
-                skipped.append(study_id)
+                skipped.append(str(error))
     return list(filter(None, results)), skipped

@@ -8,7 +8,7 @@ from trinity_ops.base.errors import OpsError
 
 @contextmanager
 def noting_damage(unread: list[str]) -> Iterator[None]:
-    """Leave the block if a file cannot be read, and add the reason to `unread`, for the macro `unread_files`."""
+    """Leave the block if a file cannot be read, and add the reason to `unread`, for the macro `skipped`."""
     try:
         yield
     except (OpsError, OSError) as error:

@@ -21,7 +21,7 @@ router = APIRouter()
 
 
 def _readable_studies(visitor: Visitor) -> tuple[list[StudyResult], list[str]]:
-    """Return the studies that the visitor may read, newest first, and the ids of any that are damaged."""
+    """Return the studies that the visitor may read, newest first, and why any other cannot be read."""
     store = visitor.store
     with ThreadPoolExecutor(index.REQUESTS_AT_ONCE) as pool:
         found = list(pool.map(lambda name: results_of(store, name), store.folders("") - {index.FOLDER, live.FOLDER}))

@@ -71,13 +71,9 @@ def _configure(plan: RunPlan, path: Path, store: str | None) -> dict[str, Any]:
     """Return what Airflow itself must know to submit the later jobs. They read all else from the run's record."""
     from trinity_ops.stages.configure.code import prepare_code
 
-    def tell_operator() -> None:
-        if invocation.job_id:  # at once, so that a commit that does not install is known too
-            invocation.answer({"code": plan.tags()["code"]}, timed=False)
-
     RunFolder(path).record.unlink(missing_ok=True)  # if this fails, no stage may go on with an earlier try's code
     invocation.report_live(Run(path=path, id=path.name, plan=plan, store=absolute_store(store)))
-    prepare_code(plan, RunFolder(path), tell_operator)
+    prepare_code(plan, RunFolder(path), when_pinned=lambda: invocation.answer_so_far({"code": plan.tags()["code"]}))
     from trinity_ops.stages.configure.configure import configure
 
     run = configure(plan, path, absolute_store(store))
