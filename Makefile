@@ -7,6 +7,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Without bytecode, each of a run's dozen processes may compile torch anew.
 PIP_INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode \
 	--constraint constraints/pinned.txt --override constraints/overrides.txt --editable
+SIDE_BY_SIDE := --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 .PHONY: run up install install-alfworld install-flash-attn test test-quick test-slow test-faults test-bisect benchmarks lint constraints chromium
 
@@ -28,10 +29,10 @@ install-flash-attn: install
 		$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation flash-attn==2.8.3
 
 test: install-alfworld $(WEED) chromium
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest $(SIDE_BY_SIDE) $(ARGS)
 
 test-quick: install
-	$(BIN)/pytest -m "not stack and not lengthy and not slow and not faults" $(ARGS)
+	$(BIN)/pytest $(SIDE_BY_SIDE) -m "not stack and not lengthy and not slow and not faults" $(ARGS)
 
 test-slow: install-alfworld $(WEED) chromium
 	$(BIN)/pytest -m slow -k "not end_to_end and not breaks_learning" $(ARGS)

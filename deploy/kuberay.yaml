@@ -32,7 +32,7 @@ spec:
         securityContext: &owner {fsGroup: 50000, fsGroupChangePolicy: OnRootMismatch}  # for the image's user
         containers:
           - name: ray-head
-            image: &image registry.example.com/trinity-ops-cluster-gpu:0.2.0
+            image: &image registry.example.com/trinity-ops-cluster-gpu:0.3.0
             env: *env
             envFrom: &keys [{secretRef: {name: trinity-ops}}]  # the store's keys, and HF_TOKEN
             # All stages but serve and evaluate run here, and so do some of Trinity's runners.

@@ -53,3 +53,22 @@ def seaweed(tmp_path_factory):
 
     with seaweed_server(tmp_path_factory.mktemp("seaweed")) as server:
         yield server
+
+
+# These take most of the memory, so no two of them run at once. They also take longest, so they start first.
+_HUNGRY = ("cli/embedded/", "stages/serve/", "stages/train/test_real_trinity.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Say which tests share a process when several run side by side: those of one file, or of one dear server."""
+
+    def group_of(item):
+        path = item.nodeid.removeprefix("tests/").partition("::")[0]
+        if path.startswith(_HUNGRY):
+            return "hungry"
+        return "pages" if "airflow_pages" in item.fixturenames else path
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+    items.sort(key=lambda item: (group_of(item) != "hungry", item.path.name != "test_dags.py"))
