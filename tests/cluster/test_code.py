@@ -4,12 +4,17 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.support.repositories import GitRepository, tiny_package
 from trinity_ops.base.errors import OpsError, Transient
+from trinity_ops.cli.embedded.ray_nodes import _private_home
 from trinity_ops.cluster.code.environments import folders_of, install, prune_environments
 from trinity_ops.cluster.code.pins import pin_once
 from trinity_ops.cluster.code.repositories import Repository
@@ -64,6 +69,32 @@ def test_a_repository_that_is_not_there_is_not_retried(tmp_path):
     with pytest.raises(OpsError, match="Cannot fetch") as raised:
         Repository(str(tmp_path / "nothing"), tmp_path).resolve("main")
     assert not isinstance(raised.value, Transient)
+
+
+def test_a_private_repository_takes_the_nodes_own_credentials(envs, tmp_path, monkeypatch):
+    class Private(SimpleHTTPRequestHandler):
+        def do_GET(self):
+            if self.headers.get("Authorization") == f"Basic {b64encode(b'user:sesame').decode()}":
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", "Basic")
+            return self.end_headers()
+
+    envs.git("update-server-info")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Private, directory=envs.path / ".git")) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        copy = Repository(f"http://{address}/", tmp_path / "cache")
+        with pytest.raises(OpsError, match="could not read Username") as raised:
+            copy.resolve("main")
+        assert not isinstance(raised.value, Transient)
+        (tmp_path / ".gitconfig").write_text("[credential]\nhelper = store\n")
+        (tmp_path / ".git-credentials").write_text(f"http://user:sesame@{address}\n")
+        (rays_home := tmp_path / "ray").mkdir()
+        monkeypatch.setenv("HOME", _private_home(rays_home)["HOME"])  # as on the Ray that `run` starts
+        assert copy.resolve("main") == envs.commits[-1]
+        server.shutdown()
 
 
 def test_a_retry_keeps_its_commit_though_the_branch_is_rewritten(envs, tmp_path):

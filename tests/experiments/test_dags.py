@@ -8,11 +8,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support.apis import AirflowApi, DagRun
 from tests.support.command import ROOT, trinity_ops, watched
 from tests.support.repositories import GitRepository, tiny_package, trinity_repository
+from tests.support.studies import Lab
+from trinity_ops.cli.embedded.airflow_services import airflow_services
 from trinity_ops.cli.embedded.ray_nodes import ray_head
+from trinity_ops.cli.embedded.workspace import airflow_environment
 from trinity_ops.store import index
 from trinity_ops.store.backends import open_store
+from trinity_ops.store.nights import nightly_series
 
 pytestmark = pytest.mark.stack
 
@@ -70,6 +75,48 @@ def test_an_experiment_calls_a_commit_worse_and_a_bisection_names_it(light_ray, 
     assert len(runs) == 4 + result["new_runs"]
     assert {run.purpose for run in runs} == {"experiment", "bisect"}
     assert culprit[:10] in trinity_ops("runs", f"--store={tmp_path}/home/store").stdout
+
+
+@pytest.mark.slow
+def test_a_commit_that_does_not_import_is_recorded_and_a_baseline_is_filled(light_ray, tmp_path):
+    repository = GitRepository(tmp_path / "envs")
+    good = repository.commit("Start", learner(300))
+    repository.git("checkout", "-b", "typo")
+    typo = repository.commit("Make a typo", tiny_package("import nothing_like_it"))
+    (tmp_path / "site.yaml").write_text(yaml.dump({"code": {"my-envs": {"git": str(repository.path), "ref": "main"}}}))
+    common = (f"--site={tmp_path}/site.yaml", f"--ray-url={light_ray.url}")
+    settings = {"folder": tmp_path, "env": {"RAY_AUTH_TOKEN": light_ray.token}}
+
+    status, result, _ = study("experiment", "--vary=code.my-envs=main,typo", "--seeds=1", *common, **settings)
+    assert (status, result["status"], result["arms"][0]["trials"][0]["state"]) == (1, "incomplete", "finished")
+    assert (
+        "configure failed: This my-envs does not import: ModuleNotFoundError" in result["arms"][1]["trials"][0]["cause"]
+    )
+
+    status, result, _ = study("experiment", "--fill-baseline=2", *common, **settings)
+    assert (status, result["status"]) == (0, "done")
+    runs = index.entries(open_store(str(tmp_path / "home/store")))
+    assert [run.code["my-envs"] for run in runs if run.status == "broken"] == [typo]
+    assert [(night.seed, night.code["my-envs"]) for night in nightly_series(runs)] == [(42, good), (43, good)]
+
+
+@pytest.mark.slow
+def test_a_doubtful_night_is_run_again_before_its_verdict(light_ray, tmp_path):
+    lab = Lab(tmp_path, reruns=1, benchmarks={"countdown": {"schedule": None}})
+    lab.repository.commit("Learn a little less", tiny_package("def solved(seed): return 184 if seed == 42 else 176"))
+    for solved in (200, 206, 194, 203, 197, 200, 205, 195):
+        lab.outcome = lambda commit, options, solved=solved: solved
+        lab.night(1, tasks=400, profile="cpu")
+    env = airflow_environment(tmp_path / "airflow", lab.site, light_ray.url, light_ray.token)
+    with airflow_services(tmp_path / "airflow", tmp_path / "logs", env, ["bench_countdown", "trial"]) as services:
+        airflow = AirflowApi(services.url, "admin", services.password)
+        airflow.send("POST", "/dags/bench_countdown/dagRuns", dag_run_id="tonight", logical_date=None)
+        states = DagRun(airflow, "bench_countdown", "tonight").finish()
+        (event,) = [each for each in airflow.get("/assets/events")["asset_events"] if each["name"] == "trinity_ops"]
+    assert [states[task] for task in ("rerun", "publish_again", "verdict")] == ["success", "success", "failed"]
+    assert event["extra"]["verdict"]["status"] == "regressed"
+    night, rerun = lab.known()[-2:]
+    assert (night.status, night.rerun_scores, rerun.purpose) == ("regressed", [0.44], "experiment")
 
 
 @pytest.mark.slow
