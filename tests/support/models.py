@@ -3,6 +3,12 @@ import shutil
 import torch
 import transformers
 
+LACKING_DEFAULTS = {
+    "dots1": {"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "nemotron": {"num_key_value_heads": 8},
+    **{name: {"head_dim": 128} for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
+}
+
 
 def tiny_qwen(vocabulary, tied=True, critic=False, seed=0, **sizes):
     """Sizes that leave a remainder on most numbers of ranks, and weights so random that a misplaced shard shows."""
@@ -38,3 +44,24 @@ def save_tiny_step(run, step, tokenizer):
     copy_tokenizer(tokenizer, actor / "huggingface")
     torch.save(model.state_dict(), actor / "model_world_size_1_rank_0.pt")
     return actor
+
+
+def default_model(model_type):
+    """Return a family's text-generating model on the meta device, with its default sizes but few layers and experts."""
+    from transformers.models.auto import modeling_auto as auto
+
+    classes = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    kind = getattr(transformers, classes[model_type])
+    config = kind.config_class(architectures=[kind.__name__], **LACKING_DEFAULTS.get(model_type, {}))
+    text = config.get_text_config()
+    if isinstance(vars(text).get("num_hidden_layers"), int) and not model_type.startswith("gemma4"):
+        layers = text.num_hidden_layers
+        text.num_hidden_layers = min(layers, 4)
+        for key, value in vars(text).items():
+            if isinstance(value, list) and len(value) == layers:
+                setattr(text, key, value[:4])
+    for key in vars(text).keys() & {"num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"}:
+        if isinstance(getattr(text, key), int):
+            setattr(text, key, min(getattr(text, key), 16))
+    with torch.device("meta"):
+        return kind(config)

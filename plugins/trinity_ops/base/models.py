@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from trinity_ops.base.errors import OpsError
+from trinity_ops.base.families import FUSED_DOWN, FUSED_GATE_UP, family_of
 from trinity_ops.base.files import absolute, json_digest
 from trinity_ops.base.readers.json_values import check_text, parse_json, read_json
 
@@ -119,6 +120,15 @@ def _tensors_in(path: Path) -> dict[str, StoredTensor]:
         start, end = entry["data_offsets"]
         tensors[name] = StoredTensor(path, 8 + length + start, end - start, entry["dtype"], tuple(entry["shape"]))
     return tensors
+
+
+def skipped_by_vllm(folder: Path) -> str | None:
+    """Return a tensor of fused experts in a model whose experts vLLM reads only one by one. It skips such a tensor."""
+    config = model_config(folder) if (folder / "config.json").exists() else {}
+    family = family_of(config)
+    if not (family and family.experts) or family.fused_experts_load:
+        return None
+    return next((name for name in stored_tensors(folder) if name.endswith((FUSED_GATE_UP, FUSED_DOWN))), None)
 
 
 def weights_digest(folder: Path) -> str:

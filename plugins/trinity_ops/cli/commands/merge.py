@@ -15,7 +15,7 @@ from trinity_ops.cli.invocation import invocation
 @click.option("--dtype", type=click.Choice(["bfloat16", "keep"]), help="Default: bfloat16, or without OUT the run's.")
 @click.option("--base-model", metavar="MODEL", help="Supplies a config, a tokenizer or the weights under adapters.")
 def merge(checkpoint: Path, out: Path | None, step: int | None, dtype: str | None, base_model: str | None) -> None:
-    """CHECKPOINT is a run folder, a global_step_N folder, or the actor or critic in one.
+    """CHECKPOINT is a run folder, a step's folder, or the actor, policy or critic in one.
 
     Without OUT, it is a run folder that `train` finished, and gets its own model."""
     if out is None and step is not None:

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
+from trinity_ops.base.families import text_config
 from trinity_ops.base.files import absolute
 from trinity_ops.config.checkpoint_options import CheckpointOptions
 from trinity_ops.cpu import support
 from trinity_ops.records.run import Run, Weights
 from trinity_ops.records.run_folder import RUN_ID, RunFolder
-from trinity_ops.stages.merge.folders import complete_checkpoints, find_checkpoint, step_of
-from trinity_ops.stages.merge.merge import merge
+from trinity_ops.stages.merge.folders import complete_checkpoints, find_checkpoint, is_model, step_of
+from trinity_ops.stages.merge.merge import VALUE_HEADS, merge
 from trinity_ops.store import index
 from trinity_ops.store.backends import open_store
 from trinity_ops.store.download import download
@@ -42,21 +43,22 @@ def add_checkpoint(run: Run, wanted: CheckpointOptions) -> None:
     run.weights = gather_weights(wanted, run.folder, server.merge_dtype, run.store)
     model = next(iter(run.weight_folders().values()))
     config = models.model_config(model)
-    if any("Classification" in name for name in config.get("architectures") or ()):
+    is_classifier = any("Classification" in name for name in config.get("architectures") or ())
+    if is_classifier or any(name.startswith(VALUE_HEADS) for name in models.stored_tensors(model)):
         raise OpsError(f"{wanted.checkpoint} is a critic, which writes no replies. Name the actor beside it.")
     bring_their_own = all(plan.read_chat_template() for plan in run.plan.trinity_benchmarks.values())
     if not (bring_their_own or models.chat_template(model)):
         raise OpsError("The model has no chat template. Give base_model, or model.custom_chat_template in overrides.")
     if run.plan.profile == "cpu":
         support.check_model(config)
-    server.max_model_len = min(server.max_model_len, config.get("max_position_embeddings", server.max_model_len))
+    longest = text_config(config).get("max_position_embeddings", server.max_model_len)
+    server.max_model_len = min(server.max_model_len, longest)
 
 
 def gather_weights(wanted: CheckpointOptions, folder: RunFolder, dtype: str, store: str | None) -> dict[str, Weights]:
     name, path = wanted.checkpoint, absolute(wanted.checkpoint)
     stored = _published_run(name, path, store)
-    is_model = any(path.glob("*.safetensors")) and not any(path.glob("model_world_size_*"))
-    if not stored and path.is_dir() and not is_model:
+    if not stored and path.is_dir() and not is_model(path):
         return _merged(wanted, path, folder, dtype)
     if wanted.steps:
         raise OpsError(
@@ -64,9 +66,11 @@ def gather_weights(wanted: CheckpointOptions, folder: RunFolder, dtype: str, sto
         )
     if stored:
         download(stored, folder.models / "published", [MODEL])
-        downloaded = models.fetch_model(str(folder.models / "published" / MODEL))
-        return {"model": Weights(folder=downloaded.relative_to(absolute(folder.path)))}
-    return {"model": Weights(folder=models.fetch_model(name))}
+    model = models.fetch_model(str(folder.models / "published" / MODEL) if stored else name)
+    if models.skipped_by_vllm(model):
+        merge(model, folder.models / "unfused", dtype)
+        return {"model": Weights(folder=(folder.models / "unfused").relative_to(folder.path))}
+    return {"model": Weights(folder=model.relative_to(absolute(folder.path)) if stored else model)}
 
 
 def _published_run(name: str, path: Path, store: str | None) -> StoredRun | None:

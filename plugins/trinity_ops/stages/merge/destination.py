@@ -3,11 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import atomic_folder, file_digest
+from trinity_ops.base.readers.element_types import ElementType
+from trinity_ops.base.readers.pickles import Region
+from trinity_ops.stages.merge import values
+from trinity_ops.stages.merge.shards import Weight
 
 _CONFIG = "config.json"
 
@@ -33,6 +39,27 @@ def model_folder(out: Path) -> Iterator[Path]:
     with atomic_folder(out / "merge") as made:
         yield made
         _move_files(made, out)
+
+
+def refuse_another_model(
+    out: Path, config: dict[str, Any], weights: dict[str, Weight], dtypes: dict[str, ElementType]
+) -> None:
+    """Refuse, before anything is written, a folder whose config, tensors or first values are not this merge's."""
+    if not (out / _CONFIG).exists():
+        return
+    try:
+        held, held_config = models.stored_tensors(out), models.model_config(out)
+    except (OpsError, OSError):
+        raise _occupied(out) from None
+    ours = {each: (dtypes[name].code, shape) for name, w in weights.items() for each, shape in w.tensors(name).items()}
+    if held_config != config or {name: (tensor.code, tensor.shape) for name, tensor in held.items()} != ours:
+        raise _occupied(out)
+    for name, weight in weights.items():
+        tensor = held[next(iter(weight.tensors(name)))]
+        for block in islice(values.blocks(name, weight, dtypes[name]), 1):
+            start = block.tobytes()[: tensor.size]
+            if Region(tensor.file, tensor.start, len(start)).read() != start:
+                raise _occupied(out)
 
 
 def _contents(folder: Path) -> list[Path]:

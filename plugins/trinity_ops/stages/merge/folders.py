@@ -4,15 +4,18 @@ import logging
 import re
 import zipfile
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.stages.merge import megatron
+from trinity_ops.stages.merge import distcp, megatron
 from trinity_ops.stages.merge.rank_files import RANK_FILE
 
 log = logging.getLogger(__name__)
 
-_STEP = re.compile(r"global_step_(\d+)")
+_STEP = re.compile(r"(?:global_step_|step[_-])(\d+)")
+_STEP_FOLDERS = ("global_step_*/", "step[_-]*/")  # verl's and SkyRL's; NeMo-RL's and torchtitan's
+_POLICIES = ("actor", "policy/weights", "policy")  # verl's, NeMo-RL's and SkyRL's
 _DEEPEST_RUN = 4  # our own run folder has its steps in checkpoints/<project>/<group>/<name>/
 
 
@@ -21,8 +24,15 @@ class Incomplete(OpsError):
 
 
 def step_of(folder: Path) -> int | None:
-    """Return the step of a step's folder, or of the `actor` or `critic` in it."""
-    return next((int(match[1]) for path in (folder, folder.parent) if (match := _STEP.fullmatch(path.name))), None)
+    """Return the step of a step's folder, or of the policy or critic in it."""
+    near = (folder, folder.parent.parent if folder.name == "weights" else folder.parent)
+    return next((int(match[1]) for path in near if (match := _STEP.fullmatch(path.name))), None)
+
+
+def is_model(folder: Path) -> bool:
+    """Whether a folder is a Hugging Face model, and no trainer's shards."""
+    has_shards = any(folder.glob("model_world_size_*")) or any(folder.glob("*.distcp"))
+    return any(folder.glob("*.safetensors")) and not has_shards
 
 
 def find_checkpoint(path: Path, step: int | None = None) -> Path:
@@ -55,17 +65,21 @@ def complete_checkpoints(path: Path, latest: int | None = None) -> list[Path]:
 
 
 def check_complete(folder: Path) -> None:
-    if not megatron.is_megatron(folder):
+    if megatron.is_megatron(folder):
+        if problem := megatron.unfinished_part(folder):
+            raise Incomplete(problem)
+    elif distcp.is_distcp(folder):
+        if not (index := folder / distcp.METADATA).exists():
+            raise Incomplete(f"{index} is missing. It is written last, and a copy can miss it because it is hidden.")
+    elif not (is_model(folder) and (folder / "config.json").exists()):
         rank_files(folder)
-    elif problem := megatron.unfinished_part(folder):
-        raise Incomplete(problem)
 
 
 def rank_files(folder: Path) -> list[Path]:
     sizes = {int(match[1]) for path in folder.glob("*.pt") if (match := RANK_FILE.fullmatch(path.name))}
     if not sizes:
         hint = f" To merge its critic, name {folder / 'critic'}." if (folder / "critic").is_dir() else ""
-        raise Incomplete(f"{folder} holds no FSDP rank files (model_world_size_W_rank_R.pt).{hint}")
+        raise Incomplete(f"{folder} holds no FSDP rank files (model_world_size_W_rank_R.pt) or .distcp files.{hint}")
     if len(sizes) > 1:
         raise OpsError(f"{folder} mixes rank files of world sizes {sorted(sizes)}. Keep one set.")
     size, files = sizes.pop(), []
@@ -90,8 +104,8 @@ def _steps_in(path: Path) -> dict[int | None, Path]:
     if not path.is_dir():
         raise OpsError(f"There is no checkpoint folder {path}.")
     if not any(path.glob("model_world_size_*")):
-        for depth in range(_DEEPEST_RUN + 1):
-            found = [each for each in path.glob("*/" * depth + "global_step_*/") if _STEP.fullmatch(each.name)]
+        for pattern, depth in product(_STEP_FOLDERS, range(_DEEPEST_RUN + 1)):
+            found = [each for each in path.glob("*/" * depth + pattern) if _STEP.fullmatch(each.name)]
             if len(runs := sorted({str(each.parent) for each in found})) > 1:
                 raise OpsError(f"{path} holds several runs. Name one: {', '.join(runs[:10])}.")
             if found:
@@ -100,4 +114,6 @@ def _steps_in(path: Path) -> dict[int | None, Path]:
 
 
 def _policy_in(step: Path) -> Path:
-    return step / "actor" if (step / "actor").is_dir() else step  # verl's supervised trainer has no `actor`
+    """Return the folder of a step's policy. torchtitan and verl's supervised trainer save it in the step's own."""
+    inner = ("weights",) if step.name == "policy" else _POLICIES
+    return next((step / name for name in inner if (step / name).is_dir()), step)

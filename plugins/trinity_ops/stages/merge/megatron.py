@@ -9,11 +9,13 @@ from pathlib import Path
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
 
-_LAYOUTS = ("dist_ckpt", "*.distcp", "mp_rank_*", "model/mp_rank_*", "model/dist_ckpt", "iter_*/mp_rank_*")
+_LAYOUTS = ("dist_ckpt", "mp_rank_*", "model/mp_rank_*", "model/dist_ckpt", "iter_*/mp_rank_*", "iter_*/*.distcp")
+_BESIDE_DISTCP = ("common.pt", "metadata.json")  # torch's own distributed checkpoints have neither
 
 
 def is_megatron(folder: Path) -> bool:
-    return any(any(folder.glob(pattern)) for pattern in _LAYOUTS) and not any(folder.glob("model_world_size_*"))
+    patterns = (*_LAYOUTS, *_BESIDE_DISTCP) if any(folder.glob("*.distcp")) else _LAYOUTS
+    return any(any(folder.glob(pattern)) for pattern in patterns) and not any(folder.glob("model_world_size_*"))
 
 
 def exported_model(folder: Path) -> Path:

@@ -12,7 +12,7 @@ from trinity_ops.base.readers.pickles import Inert, Region, inert
 from trinity_ops.base.readers.torch_archive import Storage, Tensor, load_archive
 
 RANK_FILE = re.compile(r"model_world_size_(\d+)_rank_(\d+)\.pt")
-_TIMED_BYTES = 32 * 2**20  # only a file's description is read, and that of 100,000 tensors is smaller than this
+TIMED_BYTES = 32 * 2**20  # only a file's description is read, and that of 100,000 tensors is smaller than this
 
 
 @dataclass(frozen=True)
@@ -101,11 +101,11 @@ def load_ranks(files: list[Path]) -> list[dict[str, MeshShard | PlacedShards]]:
     """Read each rank's description, in a process that is ended if a pickle takes too long."""
 
     def load_in_time(path: Path) -> dict[str, MeshShard | PlacedShards]:
-        with cpu_limit(path, min(path.stat().st_size, _TIMED_BYTES)):
+        with cpu_limit(path, min(path.stat().st_size, TIMED_BYTES)):
             rank = _load_rank(path)
             try:
                 for part in rank.values():
-                    _check_is_plain(part)
+                    check_is_plain(part)
             except (TypeError, AttributeError) as error:
                 raise OpsError(f"{path} is not a model's state dict ({error}).") from error
             return rank
@@ -113,7 +113,7 @@ def load_ranks(files: list[Path]) -> list[dict[str, MeshShard | PlacedShards]]:
     return call_forked(lambda: [load_in_time(path) for path in files])
 
 
-def _check_is_plain(part: MeshShard | PlacedShards) -> None:
+def check_is_plain(part: MeshShard | PlacedShards) -> None:
     """Raise unless a part holds only numbers and tensors. Whatever else a pickle builds could hang a later step."""
     if isinstance(part, MeshShard):
         tensors, numbers = [part.local], [*part.coordinate, *chain.from_iterable(part.splits)]

@@ -18,13 +18,10 @@ MAX_FILE_BYTES = 5 * 10**9
 
 
 class SafetensorsWriter:
-    """Floating-point weights become `floats_as`, if given. Integer buffers always keep their type."""
+    """Writes each weight in its type of `dtypes`. The tensors of one weight follow each other in one file."""
 
-    def __init__(self, weights: dict[str, Weight], folder: Path, floats_as: ElementType | None) -> None:
-        self._weights, self._folder = weights, folder
-        self._dtypes = {
-            name: floats_as if floats_as and weight.dtype.overflow else weight.dtype for name, weight in weights.items()
-        }
+    def __init__(self, weights: dict[str, Weight], folder: Path, dtypes: dict[str, ElementType]) -> None:
+        self._weights, self._folder, self._dtypes = weights, folder, dtypes
         self._sizes = {name: math.prod(w.shape) * self._dtypes[name].size for name, w in weights.items()}
         groups, filled = [list[str]()], 0
         for name, size in self._sizes.items():
@@ -44,7 +41,8 @@ class SafetensorsWriter:
         for file in self._files:
             self._unfinished(file).rename(self._folder / file)
         if len(self._files) > 1:
-            weight_map = {name: file for file, names in self._files.items() for name in names}
+            files = {name: file for file, names in self._files.items() for name in names}
+            weight_map = {tensor: files[name] for name, w in self._weights.items() for tensor in w.tensors(name)}
             index = {"metadata": {"total_size": sum(self._sizes.values())}, "weight_map": weight_map}
             (self._folder / INDEX_FILE).write_text(json.dumps(index, indent=2) + "\n")
 
@@ -54,16 +52,17 @@ class SafetensorsWriter:
 
     def _begin_file(self, file: str) -> Iterator[tuple[str, Callable[[], None]]]:
         header: dict[str, Any] = {}
-        end = 0
+        starts, end = dict[str, int](), 0
         for name in sorted(self._files[file], key=lambda name: -self._dtypes[name].size):  # keeps them aligned
-            start, end = end, end + self._sizes[name]
-            code = self._dtypes[name].code
-            header[name] = {"dtype": code, "shape": self._weights[name].shape, "data_offsets": [start, end]}
+            starts[name], dtype = end, self._dtypes[name]
+            for tensor, shape in self._weights[name].tensors(name).items():
+                start, end = end, end + math.prod(shape) * dtype.size
+                header[tensor] = {"dtype": dtype.code, "shape": shape, "data_offsets": [start, end]}
         text = json.dumps({"__metadata__": {"format": "pt"}} | header).encode()
         text += b" " * (-len(text) % 8)
         self._unfinished(file).write_bytes(len(text).to_bytes(8, "little") + text)
-        for name, entry in header.items():
-            yield name, partial(self._write, name, file, 8 + len(text) + entry["data_offsets"][0])
+        for name, start in starts.items():
+            yield name, partial(self._write, name, file, 8 + len(text) + start)
 
     def _write(self, name: str, file: str, position: int) -> None:
         with self._unfinished(file).open("r+b") as opened:

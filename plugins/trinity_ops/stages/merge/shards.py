@@ -14,11 +14,13 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.element_types import ELEMENT_TYPES, ElementType
 from trinity_ops.base.readers.pickles import Region
 from trinity_ops.base.readers.torch_archive import Storage, Tensor
-from trinity_ops.stages.merge import megatron
-from trinity_ops.stages.merge.folders import check_complete, rank_files
+from trinity_ops.stages.merge import distcp, megatron
+from trinity_ops.stages.merge.folders import check_complete, is_model, rank_files
 from trinity_ops.stages.merge.rank_files import MeshShard, Piece, PlacedShards, held_whole, load_ranks
 
 _READ_BYTES = 2**20
+
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class Weight:
     dtype: ElementType
     pieces: list[Piece]  # they cover it exactly once
     adapter: "Adapter | None" = None
+    saved_as: dict[str, Shape] | None = None  # the tensors that its values fill, in order, if not one of its own shape
+    swap: tuple[int, int, int] | None = None  # seen as (any, a, b, c), it is saved as (any, b, a, c)
+
+    def tensors(self, name: str) -> dict[str, Shape]:
+        return self.saved_as or {name: self.shape}
 
     def content(self) -> list[Any]:
         """Return a key that is equal for two weights with the same values."""
@@ -35,25 +42,43 @@ class Weight:
 
 @dataclass(frozen=True)
 class Adapter:
-    """LoRA's change to a weight: `scale` x B A, transposed for an embedding."""
+    """LoRA's change to a weight: `scale` x B A, transposed for an embedding. Fused experts each have their own."""
 
     a: Weight
     b: Weight
     scale: float
     transposed: bool
+    experts: int = 1
 
 
 @dataclass(frozen=True)
 class Shards:
     weights: dict[str, Weight]
     tensors: list[Tensor]  # all that the ranks hold, replicas too
+    exported: bool = False  # as a Hugging Face model, and not as a state dict
+
+
+def saved_shapes(weights: dict[str, Weight]) -> dict[str, Shape]:
+    """Return the name and shape of each tensor that the weights are saved as."""
+    shapes: dict[str, Shape] = {}
+    for name, weight in weights.items():
+        if twice := [each for each in weight.tensors(name) if each in shapes]:
+            raise OpsError(f"The checkpoint has {twice[0]} twice: by itself and among fused experts.")
+        shapes |= weight.tensors(name)
+    return shapes
 
 
 def open_shards(folder: Path) -> Shards:
     """Open a checkpoint, and refuse it unless every rank is there, is whole and fits the others."""
     if megatron.is_megatron(folder):
         check_complete(folder)
-        return Shards(open_safetensors(megatron.exported_model(folder)), [])
+        return Shards(open_safetensors(megatron.exported_model(folder)), [], exported=True)
+    if distcp.is_distcp(folder):
+        check_complete(folder)
+        chunks = distcp.load_chunks(folder).items()
+        return Shards({name: _assemble(name, each.whole_shape, each.pieces, folder) for name, each in chunks}, [])
+    if is_model(folder):
+        return Shards(open_safetensors(folder), [], exported=True)
     files = rank_files(folder)
     ranks = load_ranks(files)
     for path, rank in zip(files, ranks, strict=True):

@@ -11,8 +11,9 @@ from typing import Any
 import httpx
 import numpy as np
 
+from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.models import weights_digest
+from trinity_ops.base.families import text_config
 from trinity_ops.base.secrets import mask
 from trinity_ops.base.waiting import waiting_for
 from trinity_ops.stages.serve import guard
@@ -40,7 +41,8 @@ class WeightSwapper:
 
     def __init__(self, weights: Mapping[str, Path]) -> None:
         self._weights = weights
-        self.digests = {label: weights_digest(path) for label, path in weights.items()}
+        self.digests = {label: models.weights_digest(path) for label, path in weights.items()}
+        _check_swaps_are_whole(weights)
 
     def identify(self, base_url: str, model: str) -> None:
         """Call this first, and again for each new server."""
@@ -109,6 +111,35 @@ class WeightSwapper:
                 "Swapping weights needs a server that `trinity-ops serve` started."
             )
         return reply
+
+
+def _check_swaps_are_whole(weights: Mapping[str, Path]) -> None:
+    """Refuse weights of which a swap would load only a part. vLLM keeps the rest, and the answers still differ."""
+    for path in weights.values():
+        if fused := models.skipped_by_vllm(path):
+            raise OpsError(
+                f"{path} has its experts fused, as in {fused}, and vLLM would skip them. "
+                f"`trinity-ops merge {path} OUT` writes the model as vLLM reads it."
+            )
+    outlines = {label: _outline(path) for label, path in weights.items() if (path / "config.json").exists()}
+    for (first, one), (second, other) in combinations(outlines.items(), 2):
+        for key in one:
+            if None not in (one[key], other[key]) and one[key] != other[key]:
+                raise OpsError(
+                    f"The {first} and {second} weights cannot share a server: their {key} is {one[key]} and "
+                    f"{other[key]}. Score each on a server of its own."
+                )
+
+
+def _outline(folder: Path) -> dict[str, Any]:
+    """Return the settings that decide which tensors a server has. None stands for one that cannot be told."""
+    config = models.model_config(folder)
+    has_head = any(name.endswith(("lm_head.weight", "embed_out.weight")) for name in models.stored_tensors(folder))
+    return {
+        "model_type": config.get("model_type"),
+        "num_hidden_layers": text_config(config).get("num_hidden_layers"),
+        "tie_word_embeddings": config.get("tie_word_embeddings", None if has_head else True),
+    }
 
 
 def _distance(first: np.ndarray, second: np.ndarray) -> float:
