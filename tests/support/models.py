@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import torch
@@ -5,6 +6,10 @@ import transformers
 
 LACKING_DEFAULTS = {
     "dots1": {"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    **{
+        name: {"text_config": {"rope_parameters": {"rope_type": "default", "mrope_section": [16, 24, 24]}}}
+        for name in ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")
+    },
     "nemotron": {"num_key_value_heads": 8},
     **{name: {"head_dim": 128} for name in ("hunyuan_v1_dense", "hunyuan_v1_moe", "ministral")},
 }
@@ -24,6 +29,12 @@ def tiny_qwen(vocabulary, tied=True, critic=False, seed=0, **sizes):
     for name, parameter in model.named_parameters():
         torch.nn.init.normal_(parameter, mean=1.0 if "norm" in name else 0.0, std=0.1)
     return model
+
+
+def qwen_moe_1b():
+    sizes = {"hidden_size": 1024, "num_hidden_layers": 8, "num_attention_heads": 16, "num_key_value_heads": 4}
+    sizes |= {"num_experts": 64, "moe_intermediate_size": 512, "tie_word_embeddings": True}
+    return transformers.Qwen3MoeForCausalLM(transformers.Qwen3MoeConfig(architectures=["Qwen3MoeForCausalLM"], **sizes))
 
 
 def copy_tokenizer(source, folder):
@@ -52,7 +63,7 @@ def default_model(model_type):
 
     classes = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     kind = getattr(transformers, classes[model_type])
-    config = kind.config_class(architectures=[kind.__name__], **LACKING_DEFAULTS.get(model_type, {}))
+    config = kind.config_class(architectures=[kind.__name__], **copy.deepcopy(LACKING_DEFAULTS.get(model_type, {})))
     text = config.get_text_config()
     if isinstance(vars(text).get("num_hidden_layers"), int) and not model_type.startswith("gemma4"):
         layers = text.num_hidden_layers

@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import Shard, parallel
 
-from tests.support.models import tiny_qwen
+from tests.support.models import qwen_moe_1b, tiny_qwen
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Layout:
     odd_tensors: bool = False
     lora: dict | None = None
     sizes: dict | None = None
+    large_moe: bool = False
 
 
 LORA = {"r": 3, "lora_alpha": 7, "target_modules": "all-linear"}
@@ -63,7 +64,7 @@ FULL_SIZE = {
     f"{name}{style.removeprefix('fsdp2')}": Layout({"fsdp": 4}, style, sizes=sizes)
     for name, sizes in (("0.5b", qwen_sizes(896, 4864, 24, 14)), ("1.5b", qwen_sizes(1536, 8960, 28, 12)))
     for style in ("fsdp2", "fsdp2-columns")
-}
+} | {"moe-1b": Layout({"fsdp": 4}, large_moe=True)}
 
 
 def by_columns(parameter):
@@ -71,7 +72,7 @@ def by_columns(parameter):
 
 
 def shard(model, layout):
-    layers = [module for module in model.modules() if type(module).__name__ == "Qwen2DecoderLayer"]
+    layers = [module for module in model.modules() if type(module).__name__.endswith("DecoderLayer")]
     mesh = init_device_mesh("cpu", tuple(layout.mesh.values()), mesh_dim_names=tuple(layout.mesh))
     if layout.style.startswith("fsdp1"):
         model = fsdp.FullyShardedDataParallel(
@@ -125,7 +126,8 @@ def with_adapters(model, settings, folder):
 
 def save(root, layout):
     folder = root / "global_step_1" / ("critic" if layout.critic else "actor")
-    model = tiny_qwen(**{"vocabulary": 5003} | (layout.sizes or {}), tied=layout.tied, critic=layout.critic)
+    sizes = {"vocabulary": 5003} | (layout.sizes or {})
+    model = qwen_moe_1b() if layout.large_moe else tiny_qwen(**sizes, tied=layout.tied, critic=layout.critic)
     if layout.odd_tensors:
         model.register_parameter("fewer_rows_than_ranks", torch.nn.Parameter(torch.randn(2, 3)))
         model.register_parameter("equal_shards", torch.nn.Parameter(torch.ones(9)))
@@ -136,7 +138,7 @@ def save(root, layout):
         model = with_adapters(model, layout.lora, folder)
     ranks = torch.Size(layout.mesh.values()).numel()
     torch.multiprocessing.start_processes(save_rank, (ranks, model, layout, folder), ranks, start_method="fork")
-    if not layout.sizes:
+    if not (layout.sizes or layout.large_moe):
         truth = (model.merge_and_unload() if layout.lora else model).state_dict()
         save_file({name: weight.clone() for name, weight in truth.items()}, root / "truth.safetensors")
 

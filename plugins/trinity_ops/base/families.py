@@ -78,6 +78,18 @@ _FAMILIES = {
 }
 FAMILIES = {model_type: family for names, family in _FAMILIES.items() for model_type in names.split()}
 
+# transformers renames the weights of these too, in ways that have no rules here.
+_WITHOUT_RULES = """
+    aria aria_text axk1 axk2 bailing_hybrid beam cosmos3_edge cosmos3_omni deepseek_v4 dory dots3_note
+    dots3_note_text ergo ernie4_5_vl_moe evolla flint fuyu glm5_next got_ocr2 hrm_text hy_v3 hy_v4 hy_v4_vl
+    hyperclovax_vision_v2 inkling2 inkling2_loop inkling2_loop_text inkling2_text inkling_mm_model kimi_k25
+    kimi_linear kolibri1 kolibri1_1 laguna lara_mini lfm3 lfm3_vl llava_next_video llava_onevision1_5 mimo_v2_flash
+    minicpm5_moe minimax_m3_vl mistral_large4 mllama molmo2 molmo3 nemotron_h nemotron_h_omni olmo_hybrid ovis2_5
+    paddleocr_vl pi0 pi05 qianfan_ocr qwen2_5_omni_thinker qwen3_omni_moe_thinker step3p7 t5gemma2 unlimited_ocr
+    video_llava vipllava vision-encoder-decoder
+"""
+RENAMED_WITHOUT_RULES = frozenset(_WITHOUT_RULES.split())
+
 
 def text_config(config: Mapping[str, Any]) -> Any:
     """Return the language model's part of a config, which a vision model nests."""

@@ -8,11 +8,12 @@ from safetensors.torch import load_file, save_file
 
 from tests.support.architectures import CASES, MERGED, REFUSED, merge_case
 from tests.support.load_merged import load_model, tokenize
+from tests.support.nights import finished_run
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.checkpoint_options import CheckpointOptions
 from trinity_ops.records.run_folder import RunFolder
-from trinity_ops.stages.configure.checkpoint import gather_weights
+from trinity_ops.stages.configure.checkpoint import add_checkpoint, gather_weights
 from trinity_ops.stages.merge import safetensors_writer, values
 from trinity_ops.stages.merge.merge import merge
 
@@ -97,6 +98,7 @@ def test_a_config_from_before_the_embedding_grew_is_refused(architectures, tmp_p
         ("qwen25_vl", {"vision_config": {"out_hidden_size": 32}}, "out_hidden_size of 32"),
         ("qwen3_moe", {"model_type": "kimi_linear"}, "of type 'kimi_linear'.*--base-model"),
         ("qwen3_moe", {"model_type": "mine", "auto_map": {"AutoModel": "mine.Mine"}}, "of type 'mine'"),
+        ("remote_code", {"model_type": "nemotron_h"}, "of type 'nemotron_h'"),
     ],
 )
 def test_a_config_that_misfits_or_has_no_rules_is_refused(architectures, tmp_path, name, changes, message):
@@ -177,6 +179,28 @@ def test_a_nemo_rl_run_gives_its_latest_whole_step_with_its_own_overrides(archit
     for named in ("", "step_10", "step_10/policy", "step_10/policy/weights"):
         assert merge(tmp_path / "run" / named, tmp_path / "out")["step"] == 10
     assert models.model_config(tmp_path / "out")["max_position_embeddings"] == 77
+
+
+def test_a_checkpoints_tokenizer_is_not_mixed_with_its_base_models(architectures, tmp_path):
+    base = shutil.copytree(architectures / "nemo_rl/base", tmp_path / "base")
+    (base / "special_tokens_map.json").write_text('{"eos_token": "<|im_start|>"}')
+    merge(architectures / "nemo_rl/run", tmp_path / "out", base_model=str(base))
+    assert tokenize(tmp_path / "out") == tokenize(architectures / "nemo_rl/run/step_1/policy/tokenizer")
+
+
+@pytest.mark.parametrize("name", ["qwen25_vl", "trl_value_head"])
+def test_a_vision_model_is_served_within_its_context_and_its_critic_not_at_all(architectures, tmp_path, name):
+    folder = copy_of(architectures, name, tmp_path, text_config={"max_position_embeddings": 100})
+    run = finished_run(tmp_path / "night", 0)
+    run.plan.profile = "gpu"
+    shutil.rmtree(run.folder.model)
+    wanted = CheckpointOptions(checkpoint=str(folder), benchmarks=["gsm8k"])
+    if name == "trl_value_head":
+        with pytest.raises(OpsError, match="is a critic"):
+            add_checkpoint(run, wanted)
+    else:
+        add_checkpoint(run, wanted)
+        assert run.require_server().max_model_len == 100
 
 
 def test_torchtitan_needs_the_config_of_a_model_that_it_has(architectures, tmp_path):

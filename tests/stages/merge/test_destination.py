@@ -1,4 +1,5 @@
 import errno
+import json
 import os
 from pathlib import Path
 
@@ -78,3 +79,25 @@ def test_a_place_that_cannot_be_used_is_refused_before_any_rank_is_read(tmp_path
     monkeypatch.setattr(merging, "open_shards", lambda _: pytest.fail("the work began"))
     with pytest.raises((OpsError, NotADirectoryError)):
         merge(CHECKPOINT, tmp_path / name)
+
+
+def change_a_value(folder):
+    tensor = models.stored_tensors(folder)["model.norm.weight"]
+    with tensor.file.open("r+b") as file:
+        file.seek(tensor.start)
+        file.write(b"\x01\x02")
+
+
+def change_the_config(folder):
+    (folder / "config.json").write_text(json.dumps(models.model_config(folder) | {"rope_theta": 5}))
+
+
+@pytest.mark.parametrize(
+    "change", [change_a_value, change_the_config, lambda folder: os.truncate(folder / "model.safetensors", 20)]
+)
+def test_a_folder_with_another_model_is_refused_before_anything_is_written(tmp_path, monkeypatch, change):
+    merge(CHECKPOINT, tmp_path)
+    change(tmp_path)
+    monkeypatch.setattr(merging, "SafetensorsWriter", lambda *_: pytest.fail("the work began"))
+    with pytest.raises(OpsError, match="holds something else"):
+        merge(CHECKPOINT, tmp_path)

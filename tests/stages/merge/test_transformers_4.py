@@ -90,7 +90,8 @@ def test_transformers_4_57_gives_the_same_logits_and_tokens(architectures, read_
 @pytest.mark.slow
 def test_transformers_4_57_builds_the_same_model_of_each_family_that_it_has(read_in_4_57, tmp_path):
     expected = {}
-    for model_type in FAMILIES:
+    # There, Apertus cannot be built on the meta device, and Mamba imports this environment's newer `kernels`.
+    for model_type in sorted(FAMILIES.keys() - {"apertus", "mamba", "falcon_mamba"}):
         model = default_model(model_type)
         config = json.loads(model.config.to_json_string())
         expected[model_type] = {"parameters": sum(parameter.numel() for parameter in model.parameters())}

@@ -8,7 +8,7 @@ from typing import Any
 
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.families import FUSED_DOWN, FUSED_GATE_UP, Family, family_of, text_config
+from trinity_ops.base.families import FUSED_DOWN, FUSED_GATE_UP, RENAMED_WITHOUT_RULES, Family, family_of, text_config
 from trinity_ops.stages.merge.rank_files import Piece
 from trinity_ops.stages.merge.shards import Weight, saved_shapes
 
@@ -83,6 +83,16 @@ def _stacked(parts: list[Weight], per_expert: int) -> Weight:
     return Weight((len(parts) // per_expert, per_expert * rows, columns), parts[0].dtype, pieces)
 
 
+def check_can_merge(model: Path) -> None:
+    """Refuse, before it is trained, a model whose checkpoints the merge is known to refuse."""
+    config = models.model_config(model)
+    if str(config.get("model_type")) in RENAMED_WITHOUT_RULES and not config.get("auto_map"):
+        raise OpsError(
+            f"{model} is of type {config['model_type']!r}, whose weights transformers renames as it loads them. "
+            "The merge does not know their names on disk, so the trained model could not be scored."
+        )
+
+
 def check_unlisted_model(
     weights: dict[str, Weight], config: dict[str, Any], config_file: Path, base_model: str | None
 ) -> None:
@@ -90,8 +100,8 @@ def check_unlisted_model(
     if "model_type" not in config:
         return  # no model of transformers', so nothing renames it
     shapes = saved_shapes(weights)
-    own_code = config.get("auto_map") and not any(name.endswith(FUSED_DOWN) for name in shapes)
-    if base_model is None and own_code:
+    may_be_renamed = str(config["model_type"]) in RENAMED_WITHOUT_RULES or any(n.endswith(FUSED_DOWN) for n in shapes)
+    if config.get("auto_map") and not may_be_renamed:
         return  # transformers saves a model of remote code under its names in memory
     problem = "Name the model it came from with --base-model: it merges if it has that model's names."
     if base_model is not None:

@@ -31,6 +31,7 @@ VALUE_HEADS = ("score.", "v_head.")  # transformers' and trl's
 
 # What a model folder holds beside its weights. Weights found there may be stale, so they are never taken.
 _SIDE_FILES = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")
+_OF_A_TOKENIZER = ("tokenizer", "vocab.", "merges.", "added_tokens.", "special_tokens_map.", "chat_template.jinja")
 _NOT_THE_MODELS = (".index.json", "fsdp_config.json", "lora_train_meta.json", "adapter_config.json")
 
 
@@ -67,7 +68,7 @@ def _merge_into(made: Path, out: Path, folder: Path, dtype: str, base_model: str
     log.info("Merging %d weights from %s", len(weights), folder)
     writer = SafetensorsWriter(weights, made, dtypes)
     _run_all([*writer.begin(), *(partial(_check, tensor) for tensor in _unused(shards, weights))])
-    _write_side_files(made, config, config_folder, tokenizer_folder, base_model)
+    _write_side_files(made, folder, config, config_folder, tokenizer_folder, base_model)
     writer.finish()
     return {
         "checkpoint": str(folder),
@@ -78,12 +79,19 @@ def _merge_into(made: Path, out: Path, folder: Path, dtype: str, base_model: str
 
 
 def _write_side_files(
-    made: Path, config: dict[str, Any], config_folder: Path, tokenizer_folder: Path, base_model: str | None
+    made: Path,
+    folder: Path,
+    config: dict[str, Any],
+    config_folder: Path,
+    tokenizer_folder: Path,
+    base_model: str | None,
 ) -> None:
-    for source in (config_folder, tokenizer_folder):
-        for path in source.iterdir():
-            if path.suffix in _SIDE_FILES and not path.name.endswith(_NOT_THE_MODELS):
-                shutil.copyfile(path, made / path.name)
+    files = list(config_folder.iterdir())
+    if config_folder not in _own_folders(folder):  # parts of the base model's tokenizer would beat the checkpoint's
+        files = [path for path in files if not path.name.startswith(_OF_A_TOKENIZER)]
+    for path in {path.name: path for path in (*files, *tokenizer_folder.iterdir())}.values():
+        if path.suffix in _SIDE_FILES and not path.name.endswith(_NOT_THE_MODELS):
+            shutil.copyfile(path, made / path.name)
     transformers_4.adapt_tokenizer(tokenizer_folder, made)
     (made / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     if not models.chat_template(made):
@@ -105,9 +113,13 @@ def _choose_dtypes(weights: dict[str, Weight], config: dict[str, Any], wanted: s
     return dtypes | dict.fromkeys(floats, ELEMENT_TYPES[wanted])
 
 
+def _own_folders(folder: Path) -> list[Path]:
+    """Return where a checkpoint may have its config and tokenizer. Older verl keeps them beside the rank files."""
+    return [folder / "huggingface", folder, *nemo_rl.side_folders(folder)]
+
+
 def _source_of(names: tuple[str, ...], folder: Path, base_model: str | None) -> Path:
-    # Older verl keeps them beside the rank files.
-    for source in (folder / "huggingface", folder, *nemo_rl.side_folders(folder)):
+    for source in _own_folders(folder):
         if any((source / name).exists() for name in names):
             return source
     if base_model is None:

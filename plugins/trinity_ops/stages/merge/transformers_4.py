@@ -10,6 +10,7 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 _ROPE_BY_LAYER = ("gemma3_text", "olmo3")  # of the models whose layers differ in it, those that transformers 4 has
 _OUTSIDE_SCALING = ("rope_theta", "partial_rotary_factor")
 _INFINITIES = ({"__float__": "Infinity"}, {"__float__": "-Infinity"})
+_GRANITE_LAYERS = {"linear_attention": "mamba", "full_attention": "attention"}
 _OLD_KEYS = {
     "qwen3_moe": {"num_experts": "num_local_experts"},
     "qwen3_vl_moe_text": {"num_experts": "num_local_experts"},
@@ -32,6 +33,8 @@ def adapt_config(config: dict[str, Any]) -> None:
     for old, new in _OLD_KEYS.get(str(config.get("model_type")), {}).items():
         if new in config:
             config.setdefault(old, config[new])
+    if config.get("model_type") == "granitemoehybrid" and isinstance(kinds := config.get("layer_types"), list):
+        config["layer_types"] = [_GRANITE_LAYERS.get(str(kind), kind) for kind in kinds]
 
 
 def _plain_float(value: Any) -> Any:
