@@ -97,6 +97,7 @@ def test_transformers_4_57_builds_the_same_model_of_each_family_that_it_has(read
         expected[model_type] = {"parameters": sum(parameter.numel() for parameter in model.parameters())}
         if "rope_theta" in (rope := text_config(config).get("rope_parameters") or {}):
             rope["rope_theta"] = expected[model_type]["rope_theta"] = 123456.0
+        text_config(config)["tie_word_embeddings"] = bool(model.all_tied_weights_keys)  # as the merge finds it
         adapt_config(config)
         (tmp_path / model_type).mkdir()
         (tmp_path / model_type / "config.json").write_text(json.dumps(config))

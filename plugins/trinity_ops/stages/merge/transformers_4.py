@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trinity_ops.base import models
+from trinity_ops.base.families import text_config
 
 _TOKENIZER_CONFIG = "tokenizer_config.json"
 _ROPE_BY_LAYER = ("gemma3_text", "olmo3")  # of the models whose layers differ in it, those that transformers 4 has
@@ -33,6 +34,8 @@ def adapt_config(config: dict[str, Any]) -> None:
     for old, new in _OLD_KEYS.get(str(config.get("model_type")), {}).items():
         if new in config:
             config.setdefault(old, config[new])
+    if config.get("model_type") in ("qwen2_vl", "qwen2_5_vl") and config.get("architectures"):
+        text_config(config)["architectures"] = config["architectures"]  # 4.57 answers from there, and vLLM asks
     if config.get("model_type") == "granitemoehybrid" and isinstance(kinds := config.get("layer_types"), list):
         config["layer_types"] = [_GRANITE_LAYERS.get(str(kind), kind) for kind in kinds]
 
