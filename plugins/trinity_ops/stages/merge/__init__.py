@@ -1,1 +1,1 @@
-"""Find, check and merge FSDP shards, without torch."""
+"""Find, check and merge a trainer's checkpoints, without torch."""
