@@ -4,14 +4,14 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
+from tests.support.loopback_server import loopback_server
 from tests.support.repositories import GitRepository, tiny_package
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.cli.embedded.ray_nodes import _private_home
@@ -82,8 +82,7 @@ def test_a_private_repository_takes_the_nodes_own_credentials(envs, tmp_path, mo
 
     envs.git("update-server-info")
     monkeypatch.setenv("HOME", str(tmp_path))
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Private, directory=envs.path / ".git")) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with loopback_server(partial(Private, directory=envs.path / ".git")) as server:
         address = f"127.0.0.1:{server.server_port}"
         copy = Repository(f"http://{address}/", tmp_path / "cache")
         with pytest.raises(OpsError, match="could not read Username") as raised:
@@ -94,7 +93,6 @@ def test_a_private_repository_takes_the_nodes_own_credentials(envs, tmp_path, mo
         (rays_home := tmp_path / "ray").mkdir()
         monkeypatch.setenv("HOME", _private_home(rays_home)["HOME"])  # as on the Ray that `run` starts
         assert copy.resolve("main") == envs.commits[-1]
-        server.shutdown()
 
 
 def test_a_retry_keeps_its_commit_though_the_branch_is_rewritten(envs, tmp_path):
