@@ -131,6 +131,14 @@ def skipped_by_vllm(folder: Path) -> str | None:
     return next((name for name in stored_tensors(folder) if name.endswith((FUSED_GATE_UP, FUSED_DOWN))), None)
 
 
+def check_vllm_reads_all(folder: Path) -> None:
+    if fused := skipped_by_vllm(folder):
+        raise OpsError(
+            f"{folder} has its experts fused, as in {fused}, and vLLM would skip them. "
+            f"`trinity-ops merge {folder} OUT` writes the model as vLLM reads it."
+        )
+
+
 def weights_digest(folder: Path) -> str:
     """Return a SHA-256 of the tensors' names, types, shapes and bytes, however they are ordered or split into files."""
     tensors = stored_tensors(folder)

@@ -28,7 +28,7 @@ COMMANDS = {
     "baseline": ("store", "Fix or restart the nights that a benchmark is judged against."),
     "prune": ("store", "Remove old run folders and stored weights, as far as the site file's retention says."),
     "doctor": ("doctor", "Check a deployment, and say how to fix what is wrong."),
-    "merge": ("merge", "Merge FSDP shards into a folder that vLLM and transformers load."),
+    "merge": ("merge", "Merge FSDP shards or .distcp files into a folder that vLLM and transformers load."),
     "analyze": ("analyze", "Count successes and turns in rollout dumps."),
     "score": ("stages", "Verify rows that have a response and an answer."),
     "configure": ("stages", "Make a run folder with a checked Trinity config."),

@@ -14,6 +14,7 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.cpu import support
 from trinity_ops.records.run import Run, TrainingInputs, Weights
 from trinity_ops.records.run_folder import BASE, TRAINED
+from trinity_ops.stages.merge.layout import check_can_merge
 from trinity_ops.trinity_adapter import config_file, validation
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ def add_training(run: Run, plan: Plan) -> None:
     if plan.trinity.get("trainer.trainer_strategy") == "megatron" and not all(map(find_spec, ("megatron", "mbridge"))):
         raise OpsError("megatron needs megatron-core and mbridge on the cluster. Install them, or use fsdp2.")
     base_model, critic_model = _fetch_model(plan, "model.model_path"), None
+    models.check_vllm_reads_all(base_model)
+    check_can_merge(base_model)
     if plan.trinity.get("model.critic_model_path"):
         critic_model = _fetch_model(plan, "model.critic_model_path")
     if not (plan.read_chat_template() or models.chat_template(base_model)):

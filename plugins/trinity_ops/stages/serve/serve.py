@@ -87,6 +87,7 @@ def serving(
 ) -> Iterator[Server]:
     folder = models.fetch_model(model)
     config = models.model_config(folder)
+    models.check_vllm_reads_all(folder)
     port = port or free_ports(1)[0]
     check_port_is_free(port)  # vLLM would share it with an older vLLM
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback, and the guard.

@@ -116,11 +116,7 @@ class WeightSwapper:
 def _check_swaps_are_whole(weights: Mapping[str, Path]) -> None:
     """Refuse weights of which a swap would load only a part. vLLM keeps the rest, and the answers still differ."""
     for path in weights.values():
-        if fused := models.skipped_by_vllm(path):
-            raise OpsError(
-                f"{path} has its experts fused, as in {fused}, and vLLM would skip them. "
-                f"`trinity-ops merge {path} OUT` writes the model as vLLM reads it."
-            )
+        models.check_vllm_reads_all(path)
     outlines = {label: _outline(path) for label, path in weights.items() if (path / "config.json").exists()}
     for (first, one), (second, other) in combinations(outlines.items(), 2):
         for key in one:
