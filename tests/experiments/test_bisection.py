@@ -122,3 +122,13 @@ def test_where_good_nights_sometimes_fail_to_learn_one_such_run_blames_no_commit
     found = lab.bisect()
     assert lab.commits.index(lab.started[0].conf["options"]["code"]["my-envs"]) < 8  # a good one collapsed
     assert (found.status, found.first.id) == ("commit", lab.commits[8])
+
+
+def test_a_run_that_the_verdict_let_pass_can_be_named_as_bad(tmp_path):
+    lab = Lab(tmp_path, commits=3)
+    lab.outcome = drop_at(2)
+    lab.night(0)
+    lab.night(0)
+    unjudged = lab.night(3)
+    found = lab.bisect(bad=unjudged.run[-8:])
+    assert (unjudged.verdict.status, found.status, found.first.id) == ("new", "commit", lab.commits[2])

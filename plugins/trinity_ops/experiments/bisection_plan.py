@@ -49,7 +49,7 @@ def plan_bisection(site: Site, store: Store, study: BisectOptions, shared: Optio
     shown = _summary(store, bad or _latest_regression(benchmark, known)) if bad or not study.bad else None
     if shown:
         healthy, bad_nights = onset_of(shown, known)
-        bad = bad or bad_nights[0]
+        bad = bad or next((night for night in bad_nights if night.code), bad_nights[0])
         good = good or (healthy[-1] if healthy and not study.good else None)
         in_baseline = [night for night in healthy if night.run in shown.verdict.baseline]
         good_nights = [night for night in in_baseline if good and night.run < good.run] + ([good] if good else [])

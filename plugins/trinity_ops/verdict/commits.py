@@ -25,7 +25,7 @@ def onset_of(summary: Summary, known: Sequence[RunEntry]) -> Onset:
     nights = _nights_before(run, known)
     shifts = [check.since for check in summary.verdict.checks if check.status == "regressed" and check.since]
     since = min(shifts, default=run.run)
-    if not shifts:
+    if not shifts and run.status in UNHEALTHY:
         for night in reversed(nights):
             if night.status == run.status:
                 since = night.run

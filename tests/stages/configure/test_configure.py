@@ -1,13 +1,16 @@
 import json
 import shutil
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
+from safetensors.numpy import save_file
 
 from tests.support.plans import countdown, plan_for
 from trinity_ops.base.errors import OpsError
+from trinity_ops.base.families import RENAMED_WITHOUT_RULES
 from trinity_ops.benchmarks import tasksets
 from trinity_ops.config.run_plan import plan_training
 from trinity_ops.config.server_settings import ServerSettings
@@ -123,3 +126,18 @@ def test_a_disk_that_the_checkpoints_would_fill_is_refused(configured, monkeypat
 def test_a_reward_that_raises_is_found_by_the_scripted_episode(configured):
     with pytest.raises(OpsError, match="A scripted episode on the first task of test failed"):
         configured(overrides={f"{TASKSET}.default_reward_fn_type": "tests.support.faults.RewardThatRaises"})
+
+
+@pytest.mark.parametrize(
+    ("model_type", "message"),
+    [("qwen3_moe", "vLLM would skip them"), (min(RENAMED_WITHOUT_RULES), "could not be scored")],
+)
+def test_a_model_that_could_not_be_served_or_merged_is_not_trained(
+    configured, tiny_model, tmp_path, model_type, message
+):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "config.json").write_text(json.dumps({"model_type": model_type}))
+    save_file({"model.layers.0.mlp.experts.down_proj": np.zeros(2)}, model / "model.safetensors")
+    (tasks := tmp_path / "tasks.csv").write_text('nums,target\n"[1, 2]",3\n')
+    with pytest.raises(OpsError, match=message):
+        configured(profile="gpu", model_path=str(model), eval_taskset_path=str(tasks))

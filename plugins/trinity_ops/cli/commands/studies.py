@@ -30,9 +30,13 @@ from trinity_ops.config.site import Site
 from trinity_ops.config.study_options import BisectOptions, ExperimentOptions, split_study_options
 from trinity_ops.store.backends import open_store
 
-markdown_flag = click.option(
-    "--markdown", type=absolute, metavar="FILE", help="Also write the result there, as Markdown for a pull request."
-)
+
+def _study_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    text = "Also write the result there, as Markdown for a pull request."
+    markdown_flag = click.option("--markdown", type=absolute, metavar="FILE", help=text)
+    for flag in (json_flag, ray_url_flag, site_flag, store_flag, home_flag, markdown_flag):
+        command = flag(command)
+    return command
 
 
 def _flag(model: type[Form], name: str, metavar: str) -> Callable[..., Any]:
@@ -52,12 +56,7 @@ def _flag(model: type[Form], name: str, metavar: str) -> Callable[..., Any]:
 @_flag(ExperimentOptions, "fill_baseline", "N")
 @_flag(ExperimentOptions, "runs_at_once", "N")
 @click.option("--dry-run", is_flag=True, help="Only check every arm, and list the runs. Needs no cluster.")
-@markdown_flag
-@home_flag
-@store_flag
-@site_flag
-@ray_url_flag
-@json_flag
+@_study_flags
 @option_flags()
 def experiment(
     vary: tuple[str, ...], dry_run: bool, home: Path, store: str | None, site_file: str | None, **flags: Any
@@ -88,12 +87,7 @@ def experiment(
 )
 @_flag(BisectOptions, "symptom", "score|speed|check|crash")
 @_flag(BisectOptions, "max_runs", "N")
-@markdown_flag
-@home_flag
-@store_flag
-@site_flag
-@ray_url_flag
-@json_flag
+@_study_flags
 @option_flags(Options.model_fields.keys() - {"code"})
 def bisect(home: Path, store: str | None, site_file: str | None, **flags: Any) -> None:
     """Run it again to go on where it stopped."""
