@@ -168,3 +168,24 @@ def test_a_process_that_would_import_the_clusters_copy_is_stopped(tmp_path):
 
     with pytest.raises(OpsError, match=r"imports six from .*site-packages"):
         require_active(tmp_path / "runs/one/code.json")
+
+
+@pytest.mark.lengthy
+def test_a_build_sees_the_tags_and_may_use_a_copy_that_another_user_owns(envs, tmp_path):
+    files = tiny_package("")
+    files["backend.py"] += "import subprocess\nassert subprocess.check_output(['git', 'describe']).startswith(b'v1-2')"
+    envs.commit("Take the version from git", files)
+    pins = pin_once({"my-envs": Code(git=str(envs.path), ref="main")}, tmp_path / "one/code.json")
+    (copy,) = (tmp_path / "cache/code/git").iterdir()
+    if os.geteuid() == 0:
+        os.chown(copy, 12345, 12345)
+    (folder,) = folders_of(pins, tmp_path).values()
+    install("my-envs", pins["my-envs"], folder, tmp_path, tmp_path / "uv.log")
+    assert (folder / "my_envs").is_dir()
+
+
+@pytest.mark.lengthy
+def test_a_limit_on_a_package_whose_version_the_run_chose_is_let_pass(envs, tmp_path):
+    envs.commit("Need a new six", tiny_package("", ["six>=1.16"]))
+    ran = prepare(tmp_path / "runs/one", from_git(envs) | {"six": {"ref": "1.15.0"}})
+    assert ran.returncode == 0, ran.stderr

@@ -75,3 +75,10 @@ def test_the_command_line_may_name_a_checkout_whose_changes_are_committed(tmp_pa
     with pytest.raises(OpsError, match="uncommitted changes"):
         code_choices(["verl=./verl"])
     assert code_choices(["verl=./verl@HEAD"]) == {"verl": choices["verl"]}
+
+
+@pytest.mark.parametrize("user", ["ghp_0123456789abcdef", "me:0123456789abcdef"])
+def test_a_url_may_hold_no_credentials(user):
+    with pytest.raises(OpsError) as raised:
+        Site(code={"verl": {"git": f"https://{user}@example.invalid/verl"}}).code_for("countdown", Options())
+    assert "0123456789" not in str(raised.value)

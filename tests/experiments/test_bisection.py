@@ -4,6 +4,7 @@ from tests.support.studies import Lab, noisy
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.benchmark import Benchmark
 from trinity_ops.config.checks import Bound
+from trinity_ops.config.code_sources import CodeSource
 from trinity_ops.config.site import Site
 
 pytestmark = pytest.mark.lengthy
@@ -132,3 +133,30 @@ def test_a_run_that_the_verdict_let_pass_can_be_named_as_bad(tmp_path):
     unjudged = lab.night(3)
     found = lab.bisect(bad=unjudged.run[-8:])
     assert (unjudged.verdict.status, found.status, found.first.id) == ("new", "commit", lab.commits[2])
+
+
+def test_a_crash_between_two_refs_is_not_blamed_on_a_commit_that_cannot_be_tested(tmp_path):
+    lab = Lab(tmp_path, commits=8)
+    lab.outcome = lambda commit, options: "configure" if 2 <= commit <= 5 else "train" if commit >= 7 else 50
+    found = lab.bisect(good=lab.commits[0], bad="main", symptom="crash")
+    assert (found.status, found.first.id, found.measure) == ("commit", lab.commits[7], "crash in train")
+
+
+def test_a_night_that_broke_in_another_stage_is_not_the_bad_end(tmp_path):
+    lab = Lab(tmp_path, commits=8)
+    lab.night(0)
+    lab.outcome = lambda commit, options: "evaluate"
+    lab.night(2)
+    lab.outcome = lambda commit, options: "train" if commit >= 6 else 50
+    lab.night(8)
+    assert lab.bisect().first.id == lab.commits[6]
+
+
+def test_the_code_is_not_cleared_when_a_package_from_the_index_changed(tmp_path):
+    lab = Lab(tmp_path)
+    lab.site.code["vllm"] = CodeSource(ref="0.22.0")
+    lab.night(0)
+    lab.site.code["vllm"], lab.outcome = CodeSource(ref="0.23.0"), lambda commit, options: "train"
+    lab.night(0)
+    with pytest.raises(OpsError, match="Only vllm changed"):
+        lab.bisect()

@@ -58,6 +58,12 @@ def test_a_slower_arm_is_worse(lab):
     assert "worse in training throughput, by -40%" in result.headline
 
 
+def test_speeds_on_other_hardware_are_not_compared(lab):
+    lab.outcome = lambda commit, options: {"speed": 1000 - 400 * commit, "hardware": {"gpus": [f"kind {commit}"]}}
+    result = lab.experiment(vary={"code.my-envs": lab.commits})
+    assert result.status == "cannot tell yet" and "3 run(s) were resumed or on other hardware" in result.arms[1].caveat
+
+
 def test_one_seed_borrows_the_nights_noise_or_says_that_it_has_none(lab):
     alone = lab.experiment(vary={"lr": [3e-5, 2e-5]}, seeds=1)
     assert alone.status == "cannot tell yet" and "one seed tells no noise" in alone.headline
@@ -90,6 +96,9 @@ def test_five_seeds_fill_a_baseline(lab):
     assert {trial.dag_id for trial in lab.started} == {"bench_countdown"}
     assert lab.experiment(fill_baseline=5).status == "done" and lab.started == []
     assert lab.night(1).verdict.status == "steady"
+    for rate in (1e-5, 2e-5):
+        lab.experiment(fill_baseline=1, group="mine", lr=rate)
+        assert len(lab.started) == 1
     with pytest.raises(OpsError, match="site's own code"):
         lab.experiment(fill_baseline=5, code={"my-envs": lab.commits[0]})
 

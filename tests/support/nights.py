@@ -54,7 +54,7 @@ def finished_run(
     verl="0.8.0",
     benchmark="countdown",
     purpose="nightly",
-    code=None,
+    hardware=None,
     **options,
 ):
     """A run folder that is ready to be published."""
@@ -62,7 +62,6 @@ def finished_run(
     if "site" not in options:  # made-up scores are not held to the published curves
         plan.checks = []
     run_plan = plan_training(plan, purpose)
-    run_plan.code = code or {}
     run = Run(
         path=Path(root, run_id(night, benchmark)),
         id=run_id(night, benchmark),
@@ -70,10 +69,10 @@ def finished_run(
         training=TrainingInputs(steps=40, tasks=Taskset(rows=1000, sha256="cd" * 32)),
         server=ServerSettings.of(run_plan),
     )
-    return finish(run, solved, base, tasks, speed, verl, random.Random(night))
+    return finish(run, solved, base, tasks, speed, verl, random.Random(night), hardware)
 
 
-def finish(run, solved=50, base=20, tasks=100, speed=1000, verl="0.8.0", chance=None):
+def finish(run, solved=50, base=20, tasks=100, speed=1000, verl="0.8.0", chance=None, hardware=None):
     """Fill a configured run's folder as its stages would."""
     plan, folder, chance = run.plan.training, run.folder, chance or random.Random(run.id)
     run.weights = {"base": Weights(folder="/models/base"), "trained": Weights(folder="model")}
@@ -101,7 +100,9 @@ def finish(run, solved=50, base=20, tasks=100, speed=1000, verl="0.8.0", chance=
     packages = {"verl": Package(version=verl)}
     trained = {"steps": 40, "episodes": 0, "tokens_per_second": speed, "resumed": False, "packages": packages}
     trained["lists_all_packages"] = True
-    write_atomically(folder.training_result, TrainingResult(checkpoint="c", hardware={}, **trained).model_dump_json())
+    write_atomically(
+        folder.training_result, TrainingResult(checkpoint="c", hardware=hardware or {}, **trained).model_dump_json()
+    )
 
     played, models = {}, {}
     for label, count, digest in (("base", base, "ef" * 32), ("trained", solved, weights_digest(folder.model))):

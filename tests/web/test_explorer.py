@@ -124,3 +124,8 @@ def test_a_slow_first_opening_shows_a_page_that_reloads_and_a_failure_is_told_an
     may_go_on.set()
     eventually(lambda: "The bucket is away." in get(page).text, 30, 0.02)
     eventually(lambda: "272 episodes match" in get(page).text, 30, 0.02)
+
+
+def test_flips_in_reverse_order_say_so(get):
+    assert "reverse order" in get(f"/flips?before={AFTER}&after={BEFORE}").text
+    assert "reverse order" not in get(f"/flips?before={BEFORE}&after={AFTER}").text

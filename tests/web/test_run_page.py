@@ -150,3 +150,9 @@ def test_the_report_shows_the_code_under_test(site):
     reply = site.get(site.publish(0, code=code))
     assert "trinity-rft ababababab, vllm 0.23.0" in text_of(reply)
     assert f"ababababab {SCRIPT} main" in text_of(reply) and SCRIPT not in reply.text
+
+
+def test_a_running_run_has_its_short_id_and_says_when_it_waits_for_the_pool(site):
+    (site.folder / "site.yaml").write_text(f"store: {site.folder / 'store'}\ntraining_pool: gpus")
+    site.start(3, stage="configure", state="finished")
+    assert "for a slot in Airflow's pool gpus" in text_of(site.get(f"/runs/countdown/{run_id(3)[-8:]}"))

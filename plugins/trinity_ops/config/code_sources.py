@@ -17,6 +17,7 @@ from trinity_ops.config.secret_guard import refuse_secrets
 GIT_REF = re.compile(r"(?P<name>\w[\w./+-]{0,200})(?P<steps>([~^]\d{0,5}){0,10})")
 INSTALLED = "installed"  # as a version: the cluster's own copy
 _MUST_BE_THE_CLUSTERS = ("ray", "trinity-ops")
+_URL_WITH_USER = re.compile(r"https?://[^/]*@", re.IGNORECASE)
 _T = TypeVar("_T")
 
 
@@ -72,6 +73,8 @@ def _version_of(name: str, source: CodeSource, choice: str | None) -> Code:
         if choice and (choice == fork or choice.startswith(f"{fork}@")):
             git, ref = fork, choice[len(fork) + 1 :]
     refuse_secrets({f"code.{name}": [git, ref]})
+    if _URL_WITH_USER.match(git or ""):  # GitHub takes a token in the user's place
+        raise OpsError(f"The URL of {name} has a part before its @. Put that in the git credentials of the Ray nodes.")
     if ref == INSTALLED or not (git or ref):
         return Code()
     if not git:

@@ -51,6 +51,10 @@ def measured(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in _normalised(settings).items() if not _is_in(key, (*SEEDS, *HOUSEKEEPING))}
 
 
+def without_seeds(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in SEEDS}
+
+
 def placement(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in _normalised(settings).items() if _is_in(key, PLACEMENT)}
 

@@ -34,7 +34,7 @@ class BaselineFill(Experiment):
         self.runs_at_once = 1  # the DAG takes one run at a time, and a night that falls due must get its turn
 
     def _trial(self, arm: Arm, seed: int) -> Trial:
-        label = f"baseline, seed {seed}"
+        label = f"{self.id}, seed {seed}"  # a run of that DAG is no trial, so this is what tells it as ours
         conf = arm.options.given() | {"seed": seed, "group": self._group, "label": label}
         return Trial(self._recipes[arm.name].key(seed), label, dag_id_of(self.benchmark), conf)
 

@@ -39,7 +39,8 @@ class Bisection:
     def wanted(self, known: Sequence[RunEntry], attempts: Attempts) -> list[Trial]:
         if attempts.running or len(attempts.started) >= self._budget or not self._suspects:
             return []
-        if (number := self._believe(attempts).next_commit) is None:
+        number = self._suspects if self._trials.must_run_bad_end else self._believe(attempts).next_commit
+        if number is None:
             return []
         recipe, commit = self._trials.next(number), self._commits[number]
         taken = {run.trial for run in known}.union(attempts.started)
@@ -54,7 +55,7 @@ class Bisection:
         found = conclude(belief)
         likeliest = sorted(range(len(self._commits)), key=lambda number: -belief.probabilities[number])[:SHOWN_COMMITS]
         shown = {number for number in likeliest if belief.probabilities[number] >= SHOWN_PROBABILITY}
-        measure = f"training reward by step {parting.step}" if parting else str(self._plan.fault)
+        measure = f"training reward by step {parting.step}" if parting else str(self._trials.fault)
         result = BisectionResult(
             id=self.id,
             benchmark=self.benchmark,

@@ -73,7 +73,8 @@ class Evidence:
         return len({speed.setting if speed else None for speed in speeds}) == 1
 
     def _add(self, number: int, run: RunEntry, is_fresh: bool) -> None:
-        value = self._trials.value_of(run)
+        is_on_other_hardware = self._plan.fault.symptom == "speed" and not self._is_of_series(run)
+        value = None if is_on_other_hardware else self._trials.value_of(run)
         if value is not None:
             self.measurements.append(Measurement(number, value, is_fresh))
         elif is_fresh:

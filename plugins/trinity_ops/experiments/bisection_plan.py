@@ -120,7 +120,13 @@ def _package(site: Site, asked: str | None, good: RunEntry | None, bad: RunEntry
             raise OpsError(unknown_name("code", name, site.code or ["(none in the site file)"]))
         return name
     in_git = [name for name, source in site.code.items() if source.git or source.forks]
-    changed = [name for name in in_git if good and bad and good.code.get(name) != bad.code.get(name)]
+    all_changed = [name for name in site.code if good and bad and good.code.get(name) != bad.code.get(name)]
+    changed = [name for name in all_changed if name in in_git]
+    if all_changed and not changed:
+        raise OpsError(
+            f"Only {' and '.join(all_changed)} changed, and the package index has no commits to bisect. "
+            "Compare the two versions with an experiment."
+        )
     if not in_git:
         raise OpsError("The site file has no git repository under code, so there are no commits to bisect.")
     if len(candidates := changed or in_git) > 1 and (changed or not (good and bad)):

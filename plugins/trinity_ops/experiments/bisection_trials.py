@@ -12,6 +12,7 @@ from trinity_ops.experiments.bisection_plan import BisectionPlan
 from trinity_ops.experiments.nights import reward_curve
 from trinity_ops.experiments.parting import Parting, parting_step
 from trinity_ops.experiments.survey import Survey
+from trinity_ops.experiments.symptoms import Fault, crashed_in
 from trinity_ops.experiments.trials import Recipe
 from trinity_ops.store.backends import Store
 from trinity_ops.store.run_entry import RunEntry
@@ -31,6 +32,16 @@ class BisectionTrials:
         self.options = Options(**plan.options)
         self._plans = cache(self._make_plan)
         self.parting = self._find_parting(known)
+        self.fault = plan.fault
+        last = len(survey.commits) - 1
+        at_bad_end = [run for run in known if self.is_fresh(last, run)]
+        is_stage_unknown = plan.fault.symptom == "crash" and not plan.fault.detail
+        # Until the bad end has shown its crash, that cannot be told from a commit that cannot be tested.
+        self.must_run_bad_end = is_stage_unknown and all(
+            run.status == "broken" and not crashed_in(run) for run in at_bad_end
+        )
+        if is_stage_unknown:
+            self.fault = Fault(symptom="crash", detail=next(filter(None, map(crashed_in, at_bad_end)), None))
 
     def whole(self, number: int) -> Recipe:
         return self._recipe(number, None)
@@ -47,7 +58,7 @@ class BisectionTrials:
         """Return what the bisection measures, or None for a run that does not tell it."""
         try:
             if not self.parting:
-                return self._plan.fault.value_of(run, self._store)
+                return self.fault.value_of(run, self._store)
             return None if run.status == "broken" else self.parting.value_of(reward_curve(self._store, run))
         except Transient:  # another try of the task will read it
             raise

@@ -7,7 +7,9 @@ from statistics import fmean, geometric_mean
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import json_digest
+from trinity_ops.config.code import describe_code
 from trinity_ops.config.options import Options
+from trinity_ops.config.setting_classes import placement
 from trinity_ops.config.site import Site
 from trinity_ops.config.study_options import ExperimentOptions
 from trinity_ops.experiments import wording
@@ -20,7 +22,7 @@ from trinity_ops.experiments.survey import Survey
 from trinity_ops.experiments.trials import Attempts, Recipe, Trial, best_by_trial
 from trinity_ops.records.summary import Origin
 from trinity_ops.store.backends import Store
-from trinity_ops.store.run_entry import SPEEDS, RunEntry
+from trinity_ops.store.run_entry import SPEEDS, TRAINING_THROUGHPUT, RunEntry
 from trinity_ops.verdict.judging import SPEED_SENSITIVITY, score_sensitivity
 
 log = logging.getLogger(__name__)
@@ -108,18 +110,26 @@ class Experiment:
             )
         }
         for measure in SPEEDS:
-            setting = first.speeds[measure].setting if measure in first.speeds else None
-            alike = [night for night in nights if measure in night.speeds and night.speeds[measure].setting == setting]
+            timed = {arm.name: self._comparable(arm, finished[arm.name], first, measure) for arm in self._arms}
+            timed_nights = self._comparable(self._arms[0], dict(enumerate(nights)), first, measure)
             by_measure[measure] = compare_arms(
-                _log_speeds(reference, measure),
-                {name: _log_speeds(runs, measure) for name, runs in others},
-                borrowed=noise_of(list(_log_speeds(dict(enumerate(alike)), measure).values())),
+                _log_speeds(timed.pop(self._arms[0].name), measure),
+                {name: _log_speeds(runs, measure) for name, runs in timed.items()},
+                borrowed=noise_of(list(_log_speeds(timed_nights, measure).values())),
                 least_noise=SPEED_SENSITIVITY.least_noise,
                 least_difference=SPEED_SENSITIVITY.least_shift,
                 tests=len(SPEEDS) * len(others),
                 error_rate=SPEED_ERROR_RATE,
             )
         return {name: {measure: found[name] for measure, found in by_measure.items()} for name, _ in others}
+
+    def _comparable(self, arm: Arm, runs: _Runs, reference: RunEntry, measure: str) -> _Runs:
+        """Return the runs whose speed compares with the reference's: on its hardware, unless the arm varies that."""
+        timed = {seed: run for seed, run in runs.items() if measure in run.speeds and not run.resumed}
+        if placement(arm.plan.trinity) != placement(self._arms[0].plan.trinity):
+            return timed
+        setting = reference.speeds[measure].setting if measure in reference.speeds else None
+        return {seed: run for seed, run in timed.items() if run.speeds[measure].setting == setting}
 
     def _arm_result(
         self, arm: Arm, trials: list[TrialResult], finished: Mapping[str, _Runs], differences: dict[str, Difference]
@@ -145,7 +155,13 @@ class Experiment:
                 result.speeds[measure] = geometric_mean(speeds)
         hours = [run.gpu_hours for run in runs if run.gpu_hours is not None]
         result.gpu_hours = sum(hours) if len(hours) == len(runs) else None
-        result.caveat = _caveat(runs, list(finished[self._arms[0].name].values()))
+        result.code, reference = runs[-1].code, list(finished[self._arms[0].name].values())
+        result.caveat = _caveat(runs, reference)
+        alike = self._comparable(arm, finished[arm.name], (reference or runs)[0], TRAINING_THROUGHPUT)
+        if not result.caveat and result.speeds and len(alike) < len(runs):
+            result.caveat = (
+                f"{len(runs) - len(alike)} run(s) were resumed or on other hardware, so their speed is not compared"
+            )
         return result
 
     def _mean_curve(self, runs: _Runs) -> dict[int, float]:
@@ -166,8 +182,7 @@ def _scores(runs: _Runs) -> dict[int, float]:
 
 
 def _log_speeds(runs: _Runs, measure: str) -> dict[int, float]:
-    timed = {seed: run for seed, run in runs.items() if measure in run.speeds and not run.resumed}
-    return {seed: math.log(run.speeds[measure].tokens_per_second) for seed, run in timed.items()}
+    return {seed: math.log(run.speeds[measure].tokens_per_second) for seed, run in runs.items()}
 
 
 def _caveat(runs: Sequence[RunEntry], reference: Sequence[RunEntry]) -> str | None:
@@ -176,6 +191,8 @@ def _caveat(runs: Sequence[RunEntry], reference: Sequence[RunEntry]) -> str | No
     def differing(among: Sequence[RunEntry], parts: Sequence[str]) -> str:
         return " and ".join(part for part in parts if len({run.comparison_parts.get(part) for run in among}) > 1)
 
+    if len({describe_code(run.code) for run in runs}) > 1:
+        return f"its branch moved meanwhile, and its first run had {describe_code(runs[0].code)}"
     if within := differing(runs, list(runs[0].comparison_parts)):
         return f"its runs differ from each other in {within}, so a file has changed between them"
     if across := differing([*reference[:1], runs[0]], ("data", "judging")):

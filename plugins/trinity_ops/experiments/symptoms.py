@@ -8,22 +8,25 @@ from trinity_ops.config.study_options import Symptom
 from trinity_ops.experiments.posterior import Kind
 from trinity_ops.records.summary import Summary
 from trinity_ops.store.backends import Store
-from trinity_ops.store.run_entry import TRAINING_THROUGHPUT, RunEntry
+from trinity_ops.store.run_entry import TRAINING_THROUGHPUT, RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
 
 
 class Fault(BaseModel):
     symptom: Symptom
-    detail: str | None = None  # which speed, which check's measure, or which stage. None means any check or stage
+    detail: str | None = (
+        None  # which speed, which check's measure, or which stage. None is any check, or a stage not yet known
+    )
 
     @classmethod
     def shown_by(cls, bad: Summary | None, asked: Symptom | None) -> "Fault":
         """Return the fault that was asked for, or else the bad run's plainest."""
         shown: dict[Symptom, str | None] = {}
-        if verdict := bad and bad.verdict:
+        if bad:
+            verdict = bad.verdict
             fallen = [check.measure for check in verdict.checks if check.status == "regressed"]
             if verdict.status == "broken":
-                shown["crash"] = verdict.stage
+                shown["crash"] = entry_of(bad).stage
             if "score" in fallen:
                 shown["score"] = None
             for bound in verdict.bounds:
@@ -53,16 +56,17 @@ class Fault(BaseModel):
         if self.symptom == "speed":
             speed = None if run.resumed else run.speeds.get(str(self.detail))
             return math.log(speed.tokens_per_second) if speed else None
-        if self.symptom == "crash" and run.status != "broken":
-            return 1.0
+        if self.symptom == "crash":
+            if run.status != "broken":
+                return 1.0
+            return 0.0 if crashed_in(run) == self.detail and self.detail else None
         if not (summary := StoredRun(store, run.benchmark, run.run).summary()):
             return None
-        if self.symptom == "crash":
-            was_stopped = summary.verdict.headline.startswith("stopped")
-            has_run_its_code = summary.pinned_code().keys() == summary.code.keys()  # and not only failed to fetch it
-            return (
-                0.0 if self.detail in (None, summary.verdict.stage) and has_run_its_code and not was_stopped else None
-            )
         bounds = [each for each in summary.verdict.bounds if self.detail in (None, each.measure)]
         applied = [each.status for each in bounds if each.status != "not applied"]
         return float("failed" not in applied) if applied else None
+
+
+def crashed_in(run: RunEntry) -> str | None:
+    """Return the stage in which a run broke, unless someone stopped it."""
+    return None if run.headline.startswith("stopped") else run.stage

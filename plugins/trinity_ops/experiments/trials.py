@@ -52,7 +52,7 @@ class Recipe:
     @classmethod
     def of(cls, site: Site, plan: Plan, options: Options, code: Mapping[str, Code], packages: str) -> "Recipe":
         """`plan` is that of `options`, `code` is pinned, and `packages` stands for the cluster's."""
-        settings = {key: value for key, value in plan.trinity.items() if key not in setting_classes.SEEDS}
+        settings = setting_classes.without_seeds(plan.trinity)
         asked = plan.model_dump(mode="json", exclude={"options", "trinity", "departures", "replaced_on_cpu"})
         given_tasks = [plan.options.get(name) for name in ("taskset_path", "eval_taskset_path")]
         pins = {name: [each.pinned, each.subdirectory] for name, each in code.items()}

@@ -21,7 +21,7 @@ from trinity_ops.store.run_entry import RunEntry, entry_of
 
 log = logging.getLogger(__name__)
 
-FOLDER = "_index"
+FOLDER, LIVE_FOLDER = "_index", "_live"
 REQUESTS_AT_ONCE = 10
 
 LATEST = "latest"
@@ -39,6 +39,11 @@ class _File(msgspec.Struct):
 _Index = dict[tuple[str, str], RunEntry]
 
 
+def benchmarks_in(store: Store) -> list[str]:
+    """Return the store's folders, but for our own, such as the index and the live records."""
+    return sorted(name for name in store.folders("") if name not in (FOLDER, LIVE_FOLDER))
+
+
 def entries(store: Store) -> list[RunEntry]:
     """Return every run, oldest first. Runs that were copied into the store are found, and deleted ones dropped.
 
@@ -46,7 +51,7 @@ def entries(store: Store) -> list[RunEntry]:
     """
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         reading = pool.submit(_read, store)
-        benchmarks = sorted(store.folders("") - {FOLDER})
+        benchmarks = benchmarks_in(store)
         listed = zip(benchmarks, pool.map(lambda benchmark: _runs_of(store, benchmark), benchmarks), strict=True)
         present = {(benchmark, run) for benchmark, runs in listed for run in runs if RUN_ID.fullmatch(run)}
         index, files = reading.result()
@@ -96,7 +101,7 @@ def find(known: Iterable[RunEntry], name: str) -> RunEntry:
                 f"Name one by its id, such as {among[-1]}."
             )
     else:
-        matches = [entry for entry in among if run and _is_short_for(run, entry.run)]
+        matches = [entry for entry in among if run and is_short_for(run, entry.run)]
     if not matches:
         raise OpsError(f"There is no published run {name!r}. `trinity-ops runs` lists them.")
     if len(matches) > 1:
@@ -108,7 +113,7 @@ def _may_be_latest(entry: RunEntry) -> bool:
     return entry.status != "broken" and entry.purpose in ("nightly", "manual") and not entry.ran_other_code
 
 
-def _is_short_for(name: str, run: str) -> bool:
+def is_short_for(name: str, run: str) -> bool:
     return run.startswith(name) or run.endswith(name) or run.rpartition("-")[2].startswith(name)
 
 

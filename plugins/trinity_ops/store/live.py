@@ -17,12 +17,11 @@ from trinity_ops.records.live import LiveStatus
 from trinity_ops.records.run_folder import RUN_ID, started_at
 from trinity_ops.records.training import ROLES, TrainingMetrics
 from trinity_ops.store.backends import Store
-from trinity_ops.store.index import REQUESTS_AT_ONCE
+from trinity_ops.store.index import LIVE_FOLDER, REQUESTS_AT_ONCE
 from trinity_ops.store.manifest import LOGS
 
 log = logging.getLogger(__name__)
 
-FOLDER = "_live"
 STATUS = "status.json"
 STEPS_A_CHUNK = 50
 ABANDONED_AFTER = timedelta(days=30)
@@ -44,7 +43,7 @@ class LiveRecord:
     run: str
 
     def key(self, name: str = "") -> str:
-        return f"{FOLDER}/{self.benchmark}/{self.run}/{name}"
+        return f"{LIVE_FOLDER}/{self.benchmark}/{self.run}/{name}"
 
     def write_status(self, status: LiveStatus) -> None:
         self.store.write(self.key(STATUS), status.model_dump_json())
@@ -108,7 +107,7 @@ def _read_chunk(record: LiveRecord, key: str, _digest: str) -> TrainingMetrics:
 
 def records(store: Store) -> list[LiveRecord]:
     """Return every live record, oldest run first."""
-    paths = (name.split("/") for name in store.list(FOLDER))
+    paths = (name.split("/") for name in store.list(LIVE_FOLDER))
     runs = {(path[1], path[0]) for path in paths if len(path) > 2 and RUN_ID.fullmatch(path[1])}
     return [LiveRecord(store, benchmark, run) for run, benchmark in sorted(runs)]
 

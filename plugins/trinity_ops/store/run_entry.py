@@ -28,6 +28,7 @@ class RunEntry(msgspec.Struct, kw_only=True):
     published: datetime
     status: str
     headline: str
+    stage: str | None = None  # where a broken run broke, without any task group
     purpose: str
     group: str | None = None
     label: str | None = None
@@ -69,6 +70,7 @@ def entry_of(summary: "Summary") -> RunEntry:
         headline=summary.verdict.headline[:400],
         dag_id=dag_of(summary),
         dag_run=summary.origin.run_id if summary.origin else None,
+        stage=summary.verdict.stage and summary.verdict.stage.rpartition(".")[2],
         purpose=summary.purpose,
         group=summary.group,
         label=summary.label,

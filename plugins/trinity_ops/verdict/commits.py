@@ -27,12 +27,12 @@ def onset_of(summary: Summary, known: Sequence[RunEntry]) -> Onset:
     since = min(shifts, default=run.run)
     if not shifts and run.status in UNHEALTHY:
         for night in reversed(nights):
-            if night.status == run.status:
+            if (night.status, night.stage) == (run.status, run.stage):
                 since = night.run
-            elif night.status not in UNHEALTHY or run.status == "broken":
+            elif night.status != "broken":  # a night that broke otherwise tells nothing either way
                 break
     healthy = [night for night in nights if night.run < since and night.status not in UNHEALTHY]
-    alike = [night for night in nights if (night.status == "broken") == (run.status == "broken")]
+    alike = [night for night in nights if night.stage == run.stage]
     return Onset(healthy, [*(night for night in alike if night.run >= since), run])
 
 

@@ -9,8 +9,10 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import Response
 
+from trinity_ops.episodes.published import dump_name
 from trinity_ops.records.summary import Evaluation
 from trinity_ops.verdict.comparison import Side, compare
+from trinity_ops.web.access import Visitor
 from trinity_ops.web.pages import LoggedIn, html_page
 from trinity_ops.web.side_files import noting_damage
 
@@ -37,16 +39,29 @@ def comparison(
     request: Request, visitor: LoggedIn, before: str = "", after: str = "", keep_order: bool = False
 ) -> Response:
     """Compare the later run with the earlier one, whichever way round they were chosen, unless `keep_order`."""
+    sides, unread = _open_both(visitor, before, after)
+    if not keep_order:
+        sides.sort(key=lambda side: side.summary.run)
+    found = compare(*sides)
+    return html_page(request, "comparison", found=found, sides=[side.summary for side in sides], unread=unread)
+
+
+@router.get("/flips")
+def flips(request: Request, visitor: LoggedIn, before: str = "", after: str = "") -> Response:
+    (old, new), unread = _open_both(visitor, before, after)
+    found = compare(old, new)
+    dumps = {name: dump_name(evaluation) for name, evaluation in new.summary.evaluations.items()}
+    return html_page(request, "flips", before=old.source, after=new.source, found=found, dumps=dumps, unread=unread)
+
+
+def _open_both(visitor: Visitor, before: str, after: str) -> tuple[list[_SideOfAPage], list[str]]:
+    """Return the two sides, and the list to which comparing them adds each file that cannot be read."""
     if not (before and after) or before == after:
         raise HTTPException(400, "Choose two different runs to compare.")
-    unread: list[str] = []
-    sides = []
+    sides, unread = [], list[str]()
     for name in (before, after):
         stored, summary = visitor.open(*name.rpartition("/")[::2])
         if not summary.evaluations:
             raise HTTPException(400, f"{stored} has no scores to compare: it is broken, or evaluated nothing.")
         sides.append(_SideOfAPage(summary, stored, unread))
-    if not keep_order:
-        sides.sort(key=lambda side: side.summary.run)
-    found = compare(*sides)
-    return html_page(request, "comparison", found=found, sides=[side.summary for side in sides], unread=unread)
+    return sides, unread

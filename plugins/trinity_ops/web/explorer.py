@@ -17,7 +17,6 @@ from trinity_ops.episodes.published import EpisodeFile
 from trinity_ops.episodes.query import Selection
 from trinity_ops.records.summary import Summary
 from trinity_ops.store.stored_run import StoredRun
-from trinity_ops.verdict.comparison import Side, compare
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.pages import LoggedIn, html_page
 
@@ -101,16 +100,6 @@ def task(request: Request, visitor: LoggedIn, benchmark: str, run: str) -> Respo
     return html_page(
         request, "task", run=stored, filters=filters, **shown, tallies=tallies, remarks=remarks, more_runs=more_runs
     )
-
-
-@router.get("/flips")
-def flips(request: Request, visitor: LoggedIn, before: str = "", after: str = "") -> Response:
-    if not (before and after):
-        raise HTTPException(400, "Choose two runs to compare.")
-    (old, _), (new, summary) = _open_named(visitor, before), _open_named(visitor, after)
-    found = compare(Side.of(old), Side.of(new))
-    dumps = {name: published.dump_name(evaluation) for name, evaluation in summary.evaluations.items()}
-    return html_page(request, "flips", before=old, after=new, found=found, dumps=dumps)
 
 
 def _open_named(visitor: Visitor, name: str) -> tuple[StoredRun, Summary]:

@@ -11,6 +11,7 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import json_digest
 from trinity_ops.config.code import describe_code
 from trinity_ops.config.names import dag_id_of
+from trinity_ops.config.site import load_site
 from trinity_ops.records.live import LiveStatus
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.reports.curves import Band, baseline_band, curves_data
@@ -48,6 +49,11 @@ class LiveRun:
     @property
     def seconds_left(self) -> float | None:
         return self.status.seconds_left(self.usual_seconds, self.now)
+
+    @property
+    def awaited_pool(self) -> str | None:
+        """The site's pool for training, if that is the next stage. Until it has a slot, the run has no job."""
+        return load_site().training_pool if (self.status.stage, self.state) == ("configure", "finished") else None
 
     @property
     def has_curves(self) -> bool:

@@ -12,6 +12,7 @@ from trinity_ops.reports import scripts
 from trinity_ops.reports.curves import Band, baseline_band
 from trinity_ops.reports.run_report import render_report
 from trinity_ops.store.download import published
+from trinity_ops.store.index import is_short_for
 from trinity_ops.store.manifest import LOGS, Manifest
 from trinity_ops.store.run_entry import RunEntry
 from trinity_ops.store.stored_run import StoredRun
@@ -31,8 +32,10 @@ router = APIRouter()
 @router.get("/runs/{benchmark}/{run}")
 def report(request: Request, visitor: LoggedIn, benchmark: str, run: str) -> Response:
     entries = visitor.entries()
-    running, _ = live_statuses(visitor, entries, lambda status: (status.benchmark, status.run) == (benchmark, run))
-    if running:
+    running, _ = live_statuses(
+        visitor, entries, lambda each: each.benchmark == benchmark and is_short_for(run, each.run)
+    )
+    if len(running) == 1:
         return _live_page(request, visitor, entries, running[0])
     return _report_page(request, visitor, entries, benchmark, run)
 

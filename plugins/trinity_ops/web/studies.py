@@ -11,7 +11,7 @@ from trinity_ops.experiments.publishing import render_study
 from trinity_ops.experiments.results import STUDY_ID, StudyResult, read_result, results_of
 from trinity_ops.experiments.wording import as_markdown
 from trinity_ops.records.summary import Origin
-from trinity_ops.store import index, live
+from trinity_ops.store import index
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.pages import HEADERS, LoggedIn, html_page, shared_values
 
@@ -24,7 +24,7 @@ def _readable_studies(visitor: Visitor) -> tuple[list[StudyResult], list[str]]:
     """Return the studies that the visitor may read, newest first, and why any other cannot be read."""
     store = visitor.store
     with ThreadPoolExecutor(index.REQUESTS_AT_ONCE) as pool:
-        found = list(pool.map(lambda name: results_of(store, name), store.folders("") - {index.FOLDER, live.FOLDER}))
+        found = list(pool.map(lambda name: results_of(store, name), index.benchmarks_in(store)))
     results = [result for own, _ in found for result in own]
     allowed = set(filter(visitor.may_read, {result.origin.dag_id for result in results}))
     readable = [result for result in results if result.origin.dag_id in allowed]

@@ -219,7 +219,7 @@ def test_trials_score_the_base_model_once_even_side_by_side(run, weights, tmp_pa
             return run(server, weights, shared_base=tmp_path / "shared", out=out, **options)
 
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(trial, ("first", "second"))
+        first, second = pool.map(lambda out, seed: trial(out, seed=seed, lr=seed * 1e-5), ("first", "second"), (1, 2))
     assert len(asked) == 30
     assert first.models == second.models and not (first.resumed or second.resumed)
     assert episodes(tmp_path / "first/base.jsonl") == episodes(tmp_path / "second/base.jsonl")

@@ -1,11 +1,12 @@
 """Find out whether a run's packages can work with the cluster's, before any GPU is taken."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import json_digest
@@ -35,15 +36,19 @@ def check_requirements(folders: Mapping[str, Path]) -> None:
     for name, folder in folders.items():
         # What the cluster's own copy also lacks was overridden on purpose, as verl's limit on numpy is.
         clusters = metadata.distributions(name=name, path=clusters_path)
-        overridden = {problem for each in clusters for problem in _unmet(name, each)}
-        if unmet := [problem for problem in _unmet(name, distribution_in(folder)) if problem not in overridden]:
+        overridden = {problem for each in clusters for problem in _unmet(name, each, folders)}
+        if unmet := [
+            problem for problem in _unmet(name, distribution_in(folder), folders) if problem not in overridden
+        ]:
             raise OpsError(
                 f"This {name} needs {'; '.join(unmet)}. Install that on the cluster, or list it under code too."
             )
 
 
-def _unmet(name: str, distribution: metadata.Distribution) -> Iterator[str]:
+def _unmet(name: str, distribution: metadata.Distribution, chosen: Collection[str]) -> Iterator[str]:
     for requirement in map(Requirement, distribution.requires or ()):
+        if canonicalize_name(requirement.name) in chosen:  # trying that version is what the run is for
+            continue
         if requirement.marker and not requirement.marker.evaluate({"extra": _EXTRAS.get(name, "")}):
             continue
         try:

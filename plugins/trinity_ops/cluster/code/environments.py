@@ -40,16 +40,20 @@ def install(name: str, code: Code, folder: Path, run_root: Path, log_file: Path)
     if folder.is_dir():
         return
     log.info("Installing %s %s", name, short_pin(str(code.pinned)))
-    requirement = f"{name}=={code.pinned}"
-    if code.git:
-        repository = Repository(code.git, cache_of(run_root))
-        inside = f"#subdirectory={quote(code.subdirectory)}" if code.subdirectory else ""
-        requirement = f"{name} @ git+{repository.path.as_uri()}@{repository.resolve(str(code.pinned))}{inside}"
     with atomic_folder(folder) as made:
+        requirement, env = f"{name}=={code.pinned}", dict(NO_PROMPTS)
+        if code.git:
+            repository = Repository(code.git, cache_of(run_root))
+            commit = repository.resolve(str(code.pinned))
+            repository.fetch_tags()
+            inside = f"#subdirectory={quote(code.subdirectory)}" if code.subdirectory else ""
+            requirement = f"{name} @ git+{repository.path.resolve().as_uri()}@{commit}{inside}"
+            (config := made.with_name("gitconfig")).write_text(repository.trusting_config())
+            env["GIT_CONFIG_GLOBAL"] = str(config)
         how = ("--no-deps", "--no-cache", "--compile-bytecode", f"--python={sys.executable}", f"--target={made}")
         command = [sys.executable, "-m", "uv", "pip", "install", *how, requirement]
         # Not in the job's own folder, where uv would follow whatever project it finds.
-        with running("uv", command, log_file, NO_PROMPTS, cwd=made.parent) as uv:
+        with running("uv", command, log_file, env, cwd=made.parent) as uv:
             if uv.process.wait():
                 said = log_file.read_text(errors="replace")
                 kind = Transient if _NETWORK_FAILED.search(said) else OpsError

@@ -1,5 +1,6 @@
 """A bare copy of a git repository on shared storage. It takes no lock, as each fetch writes refs of its own."""
 
+import json
 import os
 import re
 import secrets
@@ -58,6 +59,22 @@ class Repository:
         finally:
             fetched = self._git("for-each-ref", "--format=delete %(refname)", private).stdout
             self._git("update-ref", "--stdin", given=fetched)
+
+    def fetch_tags(self) -> None:
+        """Add the repository's tags, from which packages such as vLLM take their version."""
+        with suppress(Transient):  # another run is fetching them, or the copy must do as it is through an outage
+            self._fetch("+refs/tags/*:refs/tags/*")
+
+    def trusting_config(self) -> str:
+        """Return the user's git config, and trust in this copy. Shared storage may give it another owner."""
+        xdg_home = os.environ.get("XDG_CONFIG_HOME", "~/.config")
+        own = (
+            [os.environ["GIT_CONFIG_GLOBAL"]]
+            if "GIT_CONFIG_GLOBAL" in os.environ
+            else [f"{xdg_home}/git/config", "~/.gitconfig"]
+        )
+        includes = "".join(f"path = {json.dumps(path, ensure_ascii=False)}\n" for path in own)
+        return f"[include]\n{includes}[safe]\ndirectory = {json.dumps(str(self.path.resolve()), ensure_ascii=False)}\n"
 
     def history(self, commit: str, count: int) -> list[Commit]:
         """Return `commit` and its first parents, newest first."""

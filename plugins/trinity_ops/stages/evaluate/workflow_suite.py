@@ -8,6 +8,7 @@ from trinity_ops.benchmarks.repeats import copies_by_task
 from trinity_ops.config.evaluation_options import for_several_samples
 from trinity_ops.config.options import TASKSET
 from trinity_ops.config.plan import Plan
+from trinity_ops.config.setting_classes import without_seeds
 from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import Sampling
 from trinity_ops.stages.evaluate.suite import Key, Target
@@ -26,9 +27,10 @@ class WorkflowSuite:
         self.name, self.out, self.success_rule = plan.benchmark, out, plan.success.rule
         self.sampling: Sampling | None = self._sampling
         self.episodes = sum(map(len, tasks.values())) * plan.evaluation.samples
+        seedless = plan.model_copy(update={"trinity": without_seeds(plan.trinity)})
         self.settings: object = [
             *(part.model_dump() for part in (plan.success, plan.evaluation, self._sampling)),
-            plan.section(TASKSET.rpartition(".")[0]),
+            seedless.section(TASKSET.rpartition(".")[0]),  # training's seed shapes no held-out episode
             repr(tasks),
             self._copies,
         ]
