@@ -7,7 +7,8 @@ from pathlib import Path
 
 import math_verify
 
-from trinity_ops.verifiers.verify import reference_text, verify
+from trinity_ops.verifiers.references import reference_text
+from trinity_ops.verifiers.verify import verify
 
 
 def ours(reply, reference):

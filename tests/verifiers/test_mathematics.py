@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from tests.support.command import DATA
 from trinity_ops.benchmarks.rewards import BoxedAnswerReward, CountdownReward
 from trinity_ops.verifiers.numerals import number_in
-from trinity_ops.verifiers.verify import reference_text, verify, vote_of
+from trinity_ops.verifiers.references import reference_text
+from trinity_ops.verifiers.verify import verify, vote_of
 
 
 def right(reply, reference, **settings):
@@ -51,6 +52,22 @@ def right(reply, reference, **settings):
         (r"30^{\circ}", r"30 \text{ degrees}", ["60"]),
         (r"\text{not } 7", r"\text{not } 7", ["7"]),
         (r"7 \text{ or more}", "7 or more", ["7"]),
+        (r"3 \text{ dozen}", "36", ["3"]),
+        (r"\$1.5\text{M}", "1500000", ["1.5"]),
+        (r"12 \text{ quarters}", "12", ["3"]),
+        (r"30 \text{ fifth graders}", "30", ["6"]),
+        (r"5 \text{ m}", r"5 \text{ metres}", [r"5 \text{ miles}", r"5 \text{ minutes}", "5 m/s", r"5 \text{ m}^2"]),
+        (r"5 \text{ cm}^2", "5 square centimeters", [r"5 \text{ cm}^3", "5 cubic cm", "5 cm"]),
+        (r"5 \text{ sq. ft.}", "5 square feet", ["5 feet"]),
+        ("60 mph", "60 miles an hour", ["60 km/h", "60 miles per minute"]),
+        (r"5 \text{ miles north}", "5 miles to the north", [r"5 \text{ miles south}"]),
+        # The words before a value are part of the answer, unless they only lead up to it.
+        (r"\text{at least } 3", "At least 3", ["3", "at most 3"]),
+        (r"\text{Increases by } 20\%", "increases by 20 percent", [r"\text{decreases by } 20\%", "20"]),
+        (r"\text{March } 5", "March 5th", [r"\text{April } 5", "5"]),
+        (r"\text{Yes, } 3", "yes, 3", [r"\text{No, } 3"]),
+        ("3", "about 3", [r"\text{all real numbers except } 3", "March 3"]),
+        (r"\text{The total is } 18", "18", ["at most 18"]),
         # An option's letter, with or without its value.
         (r"\textbf{(C) } 14", "C", ["B", "(B) 14", "(C) 15"]),
         ("C", r"\text{(C)}\ 14", ["D", "14"]),
@@ -61,6 +78,14 @@ def right(reply, reference, **settings):
         (r"f(x) = 2x + 1", "1 + 2x", ["1"]),
         ("2x + 1", "y = 2x + 1", ["2x + 1 = 0"]),
         ("y = 3", "3", ["x = 3"]),
+        ("x^2+y^2=25", "y^2+x^2=25", ["25"]),
+        ("x^2+y=0", "y+x^2=0", ["0"]),
+        ("2(x + 1) = 2x + 2", "2x+2", ["2"]),
+        (r"f(2) = 5", "5", ["2"]),
+        (r"\frac{dy}{dx} = 2x", "2x", ["2"]),
+        ("y=2, x=3", "(3,2)", ["(2,3)"]),
+        ("a=2, b=3", "(2,3)", ["(3,2)"]),
+        ("w=3, h=2", "h=2, w=3", ["(2,3)", "(3,2)"]),
         (r"2 \le x < 5", "[2, 5)", ["(2, 5)", "5"]),
         ("x + 8 > 16", "x + 8 > 16", [r"(8, \infty)", "16"]),
         (r"x \in [1, 2]", r"1 \leq x \leq 2", ["(1, 2)"]),
@@ -119,6 +144,26 @@ def test_a_boxed_answer(answer, same, others):
         ("The answer is B because it has 4 sides.", "B", ["A"]),
         ("So the correct option is (B) 45.", "B", ["A"]),
         ("So she pays **$42** for 3 books.", "42", ["3"]),
+        ("**Answer:** He has **$250** after 5 weeks.", "250", ["5"]),
+        ("**Answer:** He reads 3 books in **12** days.", "12", ["3"]),
+        ("<answer>He has 250 dollars after 5 weeks</answer>", "250", ["5"]),
+        ("After 5 weeks he sells it for $48.", "48", ["5"]),
+        ("So he has 250 because he saved for 5 weeks.", "250", ["5"]),
+        ("So it is **3** million.", "3000000", ["3"]),
+        ("The answer is $2k + 1$.", "1 + 2k", ["2001", "1"]),
+        ("The answer is $2k.", "2000", ["2"]),
+        ("80 is 20% of 400", "20", ["400", "80"]),
+        ("The answer is 7.\n\nCheck: this answer is consistent with the 3 apples.", "7", ["3"]),
+        ("The answer is 7. No, the answer is in fact 9.", "9", ["7"]),
+        (r"She sells \boxed{9} eggs and makes \boxed{18} dollars", "18", ["9", "9, 18"]),
+        (r"I first wrote \boxed{12} and that is wrong, it should be \boxed{18}", "18", ["12"]),
+        (r"So $x = \boxed{2}$ cm and $x = \boxed{9}$ cm.", "2, 9", ["9"]),
+        (r"\[\boxed{2} \quad \text{and} \quad \boxed{9}\]", "2, 9", ["9"]),
+        ("So Team 2 scored 45 points.", "45", ["2"]),
+        ("The price rose from 10 to 15.", "15", ["10"]),
+        ("It ranges from 10 to 15.", "10, 15", ["10", "15"]),
+        ("So it takes 2 hours 30 minutes.", "2 hours and 30 minutes", ["30"]),
+        ("So the party is on March 5.", r"\text{March } 5", [r"\text{April } 5"]),
         ("On day 3, 42 were left.", "42", ["3"]),
         ("So the roots are 2, 9.", "2, 9", ["9"]),
         ("So $9(x + 3)$ is $9x + 27$.", "9x+27", ["27"]),
@@ -140,10 +185,29 @@ def test_an_answer_in_a_sentence(reply, same, others):
         "It is half of 3.",
         "<answer>3 and a half</answer>",
         "<answer>3 squared</answer>",
+        "It is at least **3**.",
+        "<answer>up to 3</answer>",
+        "It is 5 plus 3.",
+        *(rf"\boxed{{\text{{{words} }} 3}}" for words in ("at most", "over", "up to", "Not", "all numbers except")),
+        *(rf"\boxed{{3 \text{{ {words}}}}}" for words in ("thirds", "hundredths", "below zero", "degrees below zero")),
+        r"\boxed{\text{No solution for } x=3}",
+        r"\boxed{3\text{M}}",
     ],
 )
 def test_a_value_that_the_words_deny_or_change_is_refused(reply):
     assert not right(reply, "3")
+
+
+@pytest.mark.parametrize("reply", ["He reads 3 books in 12 days.", "The 3 trains meet after 12 hours."])
+def test_a_sentence_that_may_be_about_either_value_gives_neither(reply):
+    assert not right(reply, "3") and not right(reply, "12")
+
+
+@given(st.from_regex(r"[b-df-hj-np-tv-z]{4,9}", fullmatch=True), st.integers(0, 999))
+def test_an_unknown_word_before_a_boxed_value_is_never_dropped(word, value):
+    qualified = rf"\text{{{word} }} {value}"
+    assert not right(rf"\boxed{{{qualified}}}", str(value)) and not right(rf"\boxed{{{value}}}", qualified)
+    assert vote_of("math", rf"\boxed{{{qualified}}}", True) != str(value)
 
 
 @pytest.mark.parametrize(
@@ -177,6 +241,8 @@ def test_the_rewards_pay_nothing_for_a_guess_while_thinking():
         *((each, False) for each in ("sqrt(4+5)", r"\sqrt{4+5}", "√(4+5)", "|4+5|", "4 + 5!", "4 + 5²", "4 + 5x")),
         *((each, False) for each in ("4 + 5 or 4 * 5", "log (4+5)", "the square root of (4+5)", "4 + 5 mod 2")),
         *((each, True) for each in ("It is 4 + 5.", "Equation: 4 + 5 = 9", r"\( \text{4 + 5} \)", "4 + 5 makes it")),
+        *((each, True) for each in ("4 + 5 → 9", "4 + 5 -> 9", r"4 + 5 \Rightarrow 9", "4 + 5 (which is 9)")),
+        *((each, False) for each in ("4 + 5\n+ 1", "4 + 5 (mod 2)", "4 + 5 (or 4 * 5)")),
     ],
 )
 def test_a_countdown_expression_stands_alone(answer, correct):
@@ -211,7 +277,24 @@ def test_one_value_gets_one_vote_however_it_is_written(value):
 
 @pytest.mark.parametrize(
     "unit",
-    ["1 ", "a ", "(", " ", "\n", "1,", r"\boxed{", r"\boxed{1} or ", "answer is ", "or ", r"\text{", "**1", "\\[", "1"],
+    [
+        "1 ",
+        "a ",
+        "(",
+        " ",
+        "\n",
+        "1,",
+        r"\boxed{",
+        r"\boxed{1} or ",
+        "answer is ",
+        "or ",
+        r"\text{",
+        "**1",
+        "\\[",
+        "1",
+        "1 if ",
+        "$1",
+    ],
 )
 def test_a_reply_that_repeats_itself_is_judged_quickly(unit):
     started = time.process_time()
@@ -231,7 +314,7 @@ def test_a_list_of_one_reference_is_that_one(stored, reference):
 
 @pytest.mark.lengthy
 @pytest.mark.parametrize(
-    ("name", "false_accepts", "false_rejects"), [("real_replies.jsonl", 0, 5), ("real_replies_held_out.jsonl", 1, 4)]
+    ("name", "false_accepts", "false_rejects"), [("real_replies.jsonl", 0, 4), ("real_replies_held_out.jsonl", 1, 0)]
 )
 def test_a_small_models_own_replies(name, false_accepts, false_rejects):
     cases = [json.loads(line) for line in (DATA / name).read_text().splitlines()]

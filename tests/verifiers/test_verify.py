@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tests.support.command import DATA, trinity_ops
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.site import Site
+from trinity_ops.verifiers.references import reference_text
 from trinity_ops.verifiers.score import score_file
-from trinity_ops.verifiers.verify import reference_text, verify
+from trinity_ops.verifiers.verify import verify
 
 
 def lines(path):

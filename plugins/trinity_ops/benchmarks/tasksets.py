@@ -17,7 +17,7 @@ from trinity_ops.benchmarks import chat_rows, repeats, sources
 from trinity_ops.config.benchmark import TaskSource
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.taskset import Taskset
-from trinity_ops.verifiers.verify import check_reference, reference_text
+from trinity_ops.verifiers.verify import checked_reference
 
 log = logging.getLogger(__name__)
 
@@ -128,8 +128,7 @@ class Tasksets:
             if not isinstance(task[self._needed[0]], str | int | float):
                 raise ValueError(f"{self._needed[0]} must be text")
             question, answer = self._needed[0], self._needed[-1]
-            task |= {question: as_text(task[question]).strip(), answer: reference_text(task[answer])}
-            check_reference(verifier, task[answer])
+            task |= {question: as_text(task[question]).strip(), answer: checked_reference(verifier, task[answer])}
         return task
 
     def _with_question_and_answer(self, task: Row, row: Row) -> Row:

@@ -1,6 +1,5 @@
 """One attempt by a model at one task: the type that evaluation, analysis and reports share."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,11 +46,6 @@ class Episode(msgspec.Struct, kw_only=True):
 def read_episodes(path: Path, notes: list[str] | None = None) -> Iterator[Episode]:
     """Yield the episodes that `evaluate` wrote. A last line that a crash cut off is left out, and noted in `notes`."""
     return json_rows(path, Episode, [] if notes is None else notes)
-
-
-def reference_text(answer: Any) -> str | None:
-    """Return a task's answer as text. It may be a number, a list or a mapping."""
-    return answer if answer is None or isinstance(answer, str) else json.dumps(answer, ensure_ascii=False, default=str)
 
 
 def text_of(message: Message) -> str:

@@ -20,10 +20,11 @@ from trinity.buffer.operators.experience_operator import ExperienceOperatorV1
 
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.options import TASKSET
-from trinity_ops.records.episode import Message, reference_text
+from trinity_ops.records.episode import Message
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.trinity_adapter.dumps import RECORDED
 from trinity_ops.trinity_adapter.stop_tokens import stop_tokens
+from trinity_ops.verifiers.references import reference_text
 
 log = logging.getLogger(__name__)
 

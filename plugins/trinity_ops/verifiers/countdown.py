@@ -17,11 +17,14 @@ _TOKEN = re.compile(r"[0-9]+|\S")
 _LEADING_ARITHMETIC = re.compile(r"(?:[\d\s+\-*/()]|[.,](?=\d))*")
 # `^` and `%` are included so that an expression which uses them is refused whole, and not cut short there.
 _ARITHMETIC = re.compile(r"(?:[\d +\-*/()^%]|\.(?=\d))+")
+_ARROW = re.compile(r"[→⇒⟶⟹]|-+>|\\(?:to|implies|(?:[lL]ongr|[rR])ightarrow)\b")
 _FRACTION = re.compile(r"\\frac\{([^{}]*)\}\{([^{}]*)\}")
 # Only punctuation and plain words may stand beside an expression. Anything else is an operation, or a second guess.
 _OPERATIONS = "or|mod|root|abs|floor|ceil|round(?:ed)?|squared|cubed|factorial|power|times|plus|minus|divided"
 _MAY_PRECEDE = re.compile(rf"(?:^|[=:,;.\n\"'>]|(?<![\\\w])(?!(?:{_OPERATIONS})\b)(?<!root )[A-Za-z']+ ) *$")
-_MAY_FOLLOW = re.compile(rf" *(?:$|[=\n\"'<]|[:,;.](?! *or\b)|(?<= )(?!(?:{_OPERATIONS})\b)[A-Za-z]{{2}})")
+_MAY_FOLLOW = re.compile(
+    rf" *(?:$|[=\"'<]|\n(?!\s*[-+*/^] *[\d(])|[:,;.](?! *or\b)|(?<= )(?!(?:{_OPERATIONS})\b)[A-Za-z]{{2}})"
+)
 
 
 def whole_number(value: object) -> int:
@@ -48,6 +51,8 @@ def expression_in(answer: FinalAnswer) -> str:
     """
     text = normalised(answer.text[-MAX_SEARCHED:]).replace("[", "(").replace("]", ")")
     text = re.sub(r"\\times|\\cdot|(?<=[\d)\s])x(?=\s*[\d(])", "*", text).replace(r"\div", "/")
+    text = _ARROW.sub("=", text)
+    text = re.sub(r" \((?=[A-Za-z]{2,} )", " ", text)  # this bracket opens a remark
     for _ in range(8):  # fractions nest, and the innermost goes first
         text = _FRACTION.sub(r"((\1)/(\2))", text)
     runs = [run for run in _ARITHMETIC.finditer(text) if re.search(r"[\d)]\s*[-+*/]", run[0].strip("* "))]

@@ -1,6 +1,7 @@
 """Find the part of a reply that gives its final answer, in any of the usual forms."""
 
 import re
+import string
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ MAX_MARKERS = 50  # boxes or phrases that are looked at, from the end of a reply
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?:\s*\{(?!\s*\})|[ \t]+([^\s${}]+))")
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
-# Only layout, such as `$, $x_2 = `, or else a few words of one sentence with "and" or "or" among them.
+_LAYOUT = r"(?:[\s,;$*&]|\\[\\,; ()\[\]]|\\q?quad|[a-z](?:_\{?\w\}?)?\s*=)*"  # such as `$, $x_2 = `
+# "Or" offers a choice wherever it stands. "And" lists only if the box comes next, or else it starts a new statement.
 _BETWEEN_BOXES = re.compile(
-    r"(?:[\s,;$*&]|\\[\\,; ()\[\]]|\\q?quad|[a-z](?:_\{?\w\}?)?\s*=)*"
-    r"|[^.\n]*\b(?:and|or)\b[^.\n]*|\W*(?i:and|or)\b\W*(?:\w+\W*)?"
+    rf"{_LAYOUT}|[^.\n]*\bor\b[^.\n]*|\W*(?i:or)\b\W*(?:\w+\W*)?"
+    rf"|(?:[^.\n]*|\W*)\b(?i:and)\b(?: also| maybe| perhaps| possibly)?(?: ?\}})?{_LAYOUT}"
 )
 # GSM8K's marker. Chat models also write Markdown headings such as "#### Step 2" and "#### 2. Add them".
 _HASHES = re.compile(r"####(?!#)[ \t]*(?!\**\d+[.):][ \t*]+[^\W\d][^\n]*\n\s*\S)(?=[-+\u2212$\\*(]*[\d.])([^\n]+)")
@@ -20,8 +22,14 @@ _PHRASE = re.compile(
     r"(?=(\\\[(?s:.{1,500}?)\\\]|\$\$[^$]{1,500}\$\$|[^\n]{1,1000}))",
     re.IGNORECASE,
 )
+# A sentence that only comments on an answer, as "this answer is consistent with the 3 apples" does.
+_COMMENT = re.compile(
+    r"answer is (?:(?!in|not |that |wrong )(?:[a-z]+ ){1,2}with"
+    r"|(?:correct|right|reasonable|valid),? (?:because|since|as|for))\b(?:[^.\n]|\.\d)*"
+)
 _FINAL_PHRASE = re.compile(r"final answer(?: is:?|:)[ *$]*-?\d", re.IGNORECASE)
 _BOLD = re.compile(r"(?<![\w)])\*\*([-$\\(]*\d[^*\n:]{0,80})\*\*(?![\w(])")
+_PLAIN_WORDS = string.ascii_letters + "' "
 _HAS_VALUE = re.compile(r"[\d\\$]|\b[B-H]\b|\bA\b(?! [a-z])")
 _REST_OF_SENTENCE = re.compile(r"[\s$*.]*(?:\\[)\]][\s*.]*)?|[^\n.?]{0,80}\.\s*")
 
@@ -99,18 +107,35 @@ def final_answer(reply: str, stopped: bool = False) -> FinalAnswer:
         return FinalAnswer(inside, Marking.WHOLE)
     if found := _HASHES.findall(text):
         return FinalAnswer(found[-1].strip(), Marking.STATED)
+    text = _COMMENT.sub("", text)
     if found := _PHRASE.findall(text)[-MAX_MARKERS:]:
         # "I hope that this answer is helpful" gives no answer.
         if with_value := [each for each in found if _HAS_VALUE.search(each)]:
-            return FinalAnswer(with_value[-1].strip(), Marking.STATED)
+            return FinalAnswer(_stressed(with_value[-1].strip()), Marking.STATED)
         if not re.search(r"\d", text) or len(found[-1].split()) == 1 == len(found):
             return FinalAnswer(found[0].strip(), Marking.STATED)
     if opened:
-        return FinalAnswer(text, Marking.STATED if re.search(r"[^\W\d]{2}", text) else Marking.WHOLE)
-    last_line = text.rpartition("\n")[2]
-    if len(bold := _BOLD.findall(last_line)) == 1 and not re.search(r"\b(?:or|not)\b|=", last_line):
-        return FinalAnswer(bold[0], Marking.STATED)
+        has_words = re.search(r"[^\W\d]{2}", text)
+        return FinalAnswer(_stressed(text), Marking.STATED) if has_words else FinalAnswer(text, Marking.WHOLE)
+    if bold := _in_bold(text.rpartition("\n")[2]):
+        return FinalAnswer(bold, Marking.STATED)
     return FinalAnswer(text, Marking.NONE)
+
+
+def _stressed(statement: str) -> str:
+    """Return the part of a stated answer that is in bold, unless the statement opens with its value."""
+    is_sentence = statement[:1].isalpha() and "\n" not in statement
+    return (_in_bold(statement) if is_sentence else None) or statement
+
+
+def _in_bold(line: str) -> str | None:
+    """Return a line's one value in bold, with the words on each side of it, which may change its meaning."""
+    found = list(_BOLD.finditer(line))
+    if len(found) != 1 or re.search(r"\b(?:or|not)\b|=|\*\* to \d|\d to \*\*", line):
+        return None
+    before, after = line[: found[0].start()], line[found[0].end() :]
+    start = len(before.rstrip(_PLAIN_WORDS))
+    return f"{before[start:]}{found[0][1]}{after.removesuffix(after.lstrip(_PLAIN_WORDS))}".strip()
 
 
 def _last_boxes(reply: str) -> list[_Box]:

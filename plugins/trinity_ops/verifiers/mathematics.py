@@ -8,9 +8,15 @@ from trinity_ops.base.processes import stoppable
 from trinity_ops.verifiers.final_answer import FinalAnswer, Marking, final_answer
 from trinity_ops.verifiers.numerals import number_in
 from trinity_ops.verifiers.reading import Claim, Quantity, read
+from trinity_ops.verifiers.units import same_unit
 
 _EQUALS = re.compile(r"(?<![<>!])=(?![^{]*\})|\\approx|(?<=^[a-zA-Z]) ?\\in\b")
 _NAME = re.compile(r"\\?[a-zA-Z]+(?:_\{[^{}]*\}|_\w)? ?(?:\([a-z, ]*\))? ?")
+# The letters in a formula that are no unknowns: subscripts, commands, calls, words, a times sign, and units.
+_NO_UNKNOWN = re.compile(
+    r"_\{[^{}]*\}|_\w|\\[a-zA-Z]+|(?<!\w)[a-zA-Z]\([^()]*\)|[A-Za-z]{3,}|\w'|\b(?:of|in|d[a-z])\b"
+    r"|(?<![a-zA-Z])x ?(?=[\d(])|(?<=\d) ?(?:[ckm]m|kg|ft|hr)|(?<=\d )[mgL]"
+)
 _SEVERAL_IN_ONE = re.compile(r"^(?:\\?[({\[]|\\begin)|\\pm|[<>]|\\[lg]e\b")
 _BARE_SUM = re.compile(r"[\d.,]+(?: ?(?:[-+*x]|\\times|\\div) ?[\d.,]+)+")
 _CLOCK_TIME = re.compile(r"\d{1,2}:[0-5]\d")
@@ -30,7 +36,7 @@ def plain_number(reference: str) -> Fraction | None:
     if (number := number_in(reference)) is not None:
         return number
     values = _read_reference(reference).values
-    return number_in(values[0].text) if len(values) == 1 else None
+    return number_in(values[0].text) if len(values) == 1 and not values[0].qualified else None
 
 
 def equals(answer: FinalAnswer, reference: str) -> bool:
@@ -46,7 +52,9 @@ def equals(answer: FinalAnswer, reference: str) -> bool:
         return given.option == expected.option
     if not expected.values:  # it is words
         return _words(re.split(r"[,.;] (?:because|since|as)\b|\. ", given.text)[0]) == _words(expected.text)
-    return bool(given.values) and _same_values(given, expected, answer.marking)
+    if not given.values or not _same_qualifier(given.values[0], expected.values[0]):
+        return False
+    return _same_values(given, expected, answer.marking)
 
 
 def canonical(answer: FinalAnswer) -> str:
@@ -56,6 +64,8 @@ def canonical(answer: FinalAnswer) -> str:
     claim = read(answer)
     if claim.option or not claim.values:
         return claim.option or ("" if answer.marking is Marking.NONE else _words(claim.text)[:200])
+    if claim.values[0].qualified or any(_is_constraint(value.text) for value in claim.values):
+        return _squeezed(claim.text).casefold()[:200]
     sides = [_EQUALS.split(value.text)[-1].strip() for value in claim.values]
     return ", ".join(sorted({_squeezed(side) if (n := number_in(side)) is None else str(n) for side in sides}))
 
@@ -63,6 +73,14 @@ def canonical(answer: FinalAnswer) -> str:
 @lru_cache(maxsize=4096)
 def _read_reference(reference: str) -> Claim:
     return read(FinalAnswer(reference, Marking.WHOLE))
+
+
+def _same_qualifier(given: Quantity, expected: Quantity) -> bool:
+    """Whether the words before two values agree, where they are part of either answer."""
+    if not (given.qualified or expected.qualified):
+        return True
+    said, wanted = (re.findall(r"\w+", value.before.casefold()) for value in (given, expected))
+    return said == wanted if given.qualified else said[-len(wanted) :] == wanted
 
 
 def _same_values(given: Claim, expected: Claim, marking: Marking) -> bool:
@@ -73,6 +91,11 @@ def _same_values(given: Claim, expected: Claim, marking: Marking) -> bool:
             return True
         if len(given.values) == 1 or not _SEVERAL_IN_ONE.search(one.text):
             return False
+        if one.text.startswith("(") and len(named := _by_name(given)) == len(given.values):
+            # Only coordinates have an order that is known without the question.
+            names = sorted(named)
+            in_order = names == list(named) or set(names) <= set("xyz")
+            return in_order and _equivalent(f"({', '.join(named[name] for name in names)})", one.text)
     if len(given.values) == len(expected.values):
         pairs = list(zip(given.values, expected.values, strict=True))
         if all(_same_quantity(value, other, marking) for value, other in pairs):
@@ -82,14 +105,22 @@ def _same_values(given: Claim, expected: Claim, marking: Marking) -> bool:
     return _equivalent(_joined(given), _joined(expected))
 
 
+def _by_name(claim: Claim) -> dict[str, str]:
+    """Return the values that a claim assigns, as in `x = 2, y = 3`, by their names."""
+    equations = [value.text.partition("=") for value in claim.values]
+    return {name.strip("\\ "): value for name, _, value in equations if value and _NAME.fullmatch(name)}
+
+
 def _joined(claim: Claim) -> str:
     return (" or " if claim.either else ", ").join(value.text for value in claim.values)
 
 
 def _same_quantity(given: Quantity, expected: Quantity, marking: Marking) -> bool:
-    if not _same_unit(given.unit, expected.unit):
+    if not same_unit(given.unit, expected.unit):
         return False
     answer, reference = _compared_sides(given.text, expected.text)
+    if answer != given.text and _is_constraint(given.text) and not _same_value(given.text.split("=")[0], reference):
+        return False  # but an identity, such as 2(x + 1) = 2x + 2, stands for each of its sides
     if marking is Marking.NONE and _BARE_SUM.fullmatch(answer):
         return False  # a sum that the reply never worked out
     if _same_value(answer, reference):
@@ -98,6 +129,15 @@ def _same_quantity(given: Quantity, expected: Quantity, marking: Marking) -> boo
         return False
     # 50% is right for 50 and for 0.5.
     return _same_value(_hundredth(answer), reference) if given.percent else _same_value(answer, _hundredth(reference))
+
+
+def _is_constraint(text: str) -> bool:
+    """Whether a text is an equation that is not solved, as `x + y = 5` is."""
+    sides = _EQUALS.split(text)
+    if len(sides) != 2:
+        return False
+    left = _NO_UNKNOWN.sub(" ", sides[0])
+    return bool(re.search(r"[a-zA-Z]", left) and re.search(r"[-+*/^\d]|\} ?\{", left))
 
 
 def _hundredth(text: str) -> str:
@@ -132,17 +172,6 @@ def _same_value(answer: str, reference: str) -> bool:
         if given == expected or not may_be_rounded:
             return given == expected
     return bool(answer) and _equivalent(answer, reference)
-
-
-def _same_unit(given: str, expected: str) -> bool:
-    """Whether two units may be one. A unit may be left out or abbreviated, but not replaced by another."""
-    names = [
-        re.findall(r"_\d+|[^\W\d]+", re.sub(r"\b(?:square|sq|cubic)\b", "", unit.lower())) for unit in (given, expected)
-    ]
-    if not all(names):
-        return True
-    short, long = sorted((words[0] for words in names), key=len)
-    return short == long or (len(long) > 2 and bool(re.match(".*".join(map(re.escape, short[:12])), long[:20])))
 
 
 def _equivalent(answer: str, reference: str) -> bool:

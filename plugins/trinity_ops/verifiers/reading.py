@@ -10,10 +10,20 @@ from typing import NamedTuple
 from trinity_ops.verifiers.final_answer import FinalAnswer, Marking
 from trinity_ops.verifiers.numerals import number_in
 from trinity_ops.verifiers.typesetting import normalised
+from trinity_ops.verifiers.units import is_measure
 
 MAX_LENGTH = 2000  # of a marked answer, and of the end of a conclusion that is searched
 
-_SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12, "万": 4, "亿": 8}
+_SCALES = {
+    "dozen": 12,
+    "hundred": 100,
+    "thousand": 10**3,
+    "million": 10**6,
+    "billion": 10**9,
+    "trillion": 10**12,
+    "万": 10**4,
+    "亿": 10**8,
+}
 _SHORT_UNITS = "[ckm]m|[km]g|m[lL]|ft|lbs?|oz|mph|hr|[ap]m|[AP]M"
 # Any other two letters are a product, as in 2 xy.
 _SHORT_WORDS = "(?i:an|as|at|be|by|do|go|he|if|in|is|it|me|my|no|of|on|or|so|to|up|us|we|sq)"
@@ -39,16 +49,33 @@ _OPTION = re.compile(r"(?i:option |choice )?(?:\( ?([A-J]) ?\)[.:]?|([A-J]) ?(?:
 _NAMED_OPTION = re.compile(r"(?:\((?=[A-J]\))|(?i:option|choice|\bor|\band) |, )([A-J])\b")
 
 # What the words around a value say of it.
-_RESULT = re.compile(r"\b(?:is|are|was|be|equals?(?: to)?|gives|makes|leaves)(?: about| approximately)?[ :]*$")
+_RESULT = re.compile(
+    r"\b(?:is|are|was|be|equals?(?: to)?|gives|makes|leaves|results in)(?: about| approximately)?[ :]*$"
+)
 _NEW_CLAUSE = re.compile(r"[,;.?\n]|\b(?:because|since|as|which|when|if)\b")
 _ALTERNATIVE = re.compile(r"(?i)\W*(?:\S+ +){0,3}(?:or|maybe|perhaps|possibly)\b\W*(?:\S+ *){0,3}")
-_LISTED = re.compile(r"(?:[^\W\d]+ )?,? ?(?:and|to)|(?!(?:of|in|for|per|by|at|on|after|over|with|from)$)[^\W\d]+")
-_DENIED = re.compile(
-    r"(?:\bnot|n't|\bnever|(?:more|less|greater|fewer|other) than)(?: be| equal(?: to)?)?$"
-    r"|\b(?:minus|twice|(?:half|root) of)$"
+_LISTED = re.compile(r"(?:[^\W\d]+ )?,? ?(?:and|to)|through|versus")
+_CHANGE = re.compile(r"\b(?:rose|rises|fell|falls|grew|grows|(?:increas|decreas|chang)e[sd]|drops|dropped) from$")
+# A value after these words may be the setting of the one before it. After those in `unsure`, either may be meant.
+_SETTING = re.compile(
+    r"(?:out )?of|[^.;?\n]*\b(?:because|since|if|when)\b[^,.;?\n]*"
+    r"|[^,.;?\n]*\b(?:after|before|during|over|per|every|on|(?P<unsure>for|in|at|with))(?: the| all| each)?"
 )
+_OPENS_SETTING = re.compile(r"(?i)\b(?:after|before|during|over|on|for|in|at|with)(?: the| all| each)?$")
+_OPENS_SUBJECT = re.compile(r"(?i)(?:^|[,.\n]|\b(?:the|so|thus|all|his|her|their))$")
+# The only words before a value in a box that say nothing of it.
+_LEAD_IN = re.compile(
+    rf"(?i){_RESULT.pattern}|(?:\b(?:has|have)|:)$|^\W*(?:about|approximately|approx|exactly|answer|total|and|or)?\W*$"
+)
+_DENIED = re.compile(
+    r"(?i)(?:\bnot|n't|\bnever|\bthan(?: or equal to)?)(?: be| equal(?: to)?)?$"
+    r"|\b(?:at (?:least|most)|over|under|above|below|except(?: for)?|plus|minus|times|twice)$"
+    r"|(?:^|\b(?:is|are|be) )up to$|\b(?:half|third|quarter|root|multiples?) of$"
+)
+_PART = r"(?:half|halve|third|(?:four|fif|six|seven|eigh|nin|ten|twelf|hundred|thousand|million)th)"
 _ALTERED = re.compile(
     r"or (?:more|less|fewer|so)\b|and (?:a|one)[ -](?:half|third|quarter)|(?:squared|cubed|factorial)\b"
+    rf"|at (?:least|most)\b|(?:\w+ )?below zero|-?{_PART}(?:s\b|\W*$| of\b)|[MBk]'(?!\w)"
 )
 
 _BASE = re.compile(r"(-?[\d.A-F]*\d[\d.A-F]*) ?_ ?\{? ?(\d+|[a-z]{3,}) ?\}?")
@@ -59,6 +86,8 @@ class Quantity(NamedTuple):
     text: str
     unit: str = ""  # the words after it, or its base
     percent: bool = False
+    before: str = ""  # the words that lead up to it
+    qualified: bool = False  # those words are part of the answer, as in "March 5"
 
 
 class Claim(NamedTuple):
@@ -93,7 +122,10 @@ def read(answer: FinalAnswer) -> Claim:
     if any(_DENIED.search(piece.before) or _ALTERED.match(piece.after) for piece in chosen):
         chosen = []
     either = any(re.search(r"\bor\b", piece.before) for piece in chosen[1:])
-    return Claim(text, option, tuple(map(_quantity, chosen)), either)
+    values = [_quantity(piece) for piece in chosen]
+    if values and marking is Marking.WHOLE and not _LEAD_IN.search(chosen[0].before):
+        values[0] = values[0]._replace(qualified=True)
+    return Claim(text, option, tuple(values), either)
 
 
 def _split_option(text: str, marking: Marking) -> tuple[str | None, str]:
@@ -137,22 +169,36 @@ def _chosen(pieces: list[_Piece], marking: Marking) -> list[_Piece]:
     """Return the piece that gives the answer, with those that are listed beside it.
 
     A marked answer gives the value that it opens with, unless its first clause goes on to a result. Any other
-    sentence gives its last value.
+    sentence gives its last value that is not a mere setting.
     """
-    first = len(pieces) - 1
-    if marking is Marking.WHOLE or (marking is Marking.STATED and not re.search(r"\w", pieces[0].before)):
-        first = 0
+    opens = marking is Marking.WHOLE or (marking is Marking.STATED and not re.search(r"\w", pieces[0].before))
+    first = 0 if opens else _main_value(pieces)
+    if first is None:
+        return []
+    if opens:
         for index, piece in enumerate(pieces[1:], start=1):
             if _NEW_CLAUSE.search(piece.before):
                 break
             if _is_result(piece):
                 first = index
     last = len(pieces) - 1 if marking is Marking.WHOLE else first
-    while first and _is_listed(pieces[first], marking):
+    while first and _is_listed(pieces[first - 1], pieces[first], marking):
         first -= 1
-    while last + 1 < len(pieces) and _is_listed(pieces[last + 1], marking):
+    while last + 1 < len(pieces) and _is_listed(pieces[last], pieces[last + 1], marking):
         last += 1
     return pieces[first : last + 1]
+
+
+def _main_value(pieces: list[_Piece]) -> int | None:
+    """Return the index of a sentence's main value, as 250 in "he has 250 after 5 weeks", or None in doubt."""
+    last = index = len(pieces) - 1
+    unsure = False
+    while index and not _is_result(pieces[index]) and (setting := _SETTING.fullmatch(pieces[index].before[:200])):
+        unsure = unsure or bool(setting["unsure"])
+        index -= 1
+    if index == last or _OPENS_SETTING.search(pieces[index].before):  # "After 5 weeks he sells it for 48"
+        return last
+    return None if unsure or _OPENS_SUBJECT.search(pieces[index].before) else index
 
 
 def _is_result(piece: _Piece) -> bool:
@@ -161,7 +207,7 @@ def _is_result(piece: _Piece) -> bool:
     )
 
 
-def _is_listed(piece: _Piece, marking: Marking) -> bool:
+def _is_listed(earlier: _Piece, piece: _Piece, marking: Marking) -> bool:
     """Whether a piece forms a list, a choice, a range or a compound quantity with the one before it."""
     if len(piece.before) > 60:
         return False
@@ -169,7 +215,10 @@ def _is_listed(piece: _Piece, marking: Marking) -> bool:
         return True
     if not piece.before.strip(",;\n "):  # but "On day 3, 42 were left" is no list
         return marking is not Marking.NONE or not piece.after[:1].isalpha()
-    return bool(_LISTED.fullmatch(piece.before)) and not _is_result(piece)
+    if _is_result(piece) or _CHANGE.search(earlier.before):  # "it rose from 10 to 15" is no range
+        return False
+    is_compound = is_measure(piece.before) and piece.before != "in"  # "2 hours 30 minutes"
+    return is_compound or bool(_LISTED.fullmatch(piece.before))
 
 
 def _quantity(piece: _Piece) -> Quantity:
@@ -178,12 +227,12 @@ def _quantity(piece: _Piece) -> Quantity:
         text = degrees[1]
     unit = re.split(r"[,;.?\n]|\b(?:and|or)\b", piece.after)[0].strip()
     if based := _BASE.fullmatch(text):
-        return Quantity(based[1], f"_{based[2]}")
+        return Quantity(based[1], f"_{based[2]}", before=piece.before)
     if percent := text.endswith("%"):
         text = text.removesuffix("%").strip()
     while scale := re.match(rf"(?i)({'|'.join(_SCALES)})s?(?![a-z]) ?", unit):
         head, equals, value = text.rpartition("=")
-        factor, number = 10 ** _SCALES[scale[1].lower()], number_in(value.strip())
+        factor, number = _SCALES[scale[1].lower()], number_in(value.strip())
         text = head + equals + (f"({value}) \\cdot {factor}" if number is None else str(number * factor))
         unit = unit[scale.end() :]
-    return Quantity(text, unit, percent)
+    return Quantity(text, unit, percent, piece.before)

@@ -8,7 +8,7 @@ from pathlib import Path
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.readers.tables import as_text, is_blank, pick, read_rows
-from trinity_ops.verifiers.verify import Verification, check_reference, reference_text, verify
+from trinity_ops.verifiers.verify import Verification, checked_reference, verify
 
 _COLUMNS = {"response": ["response_text"], "answer": ["ground_truth", "reward_model.ground_truth"]}
 _ROWS_A_TASK, _TASKS_AT_ONCE = 32, 32
@@ -46,7 +46,7 @@ def _checked_rows(path: Path, verifier: str) -> Iterator[tuple[Row, str, str]]:
                 raise OpsError(f"In {path}, {place} has no {missing}. Its columns are: {', '.join(row)}.")
             if isinstance(found["response"], dict | list):
                 raise ValueError("the response must be one text")
-            check_reference(verifier, answer := reference_text(found["answer"]))
+            answer = checked_reference(verifier, found["answer"])
         except ValueError as error:
             raise OpsError(f"In {path}, {place}: {error}.") from None
         yield row, as_text(found["response"]), answer

@@ -30,6 +30,12 @@ _SYMBOLS = str.maketrans(
 _GROUP = r"\{((?:[^{}]|\{[^{}]*\})*)\}"
 _TEXT = r"\\(?:text(?:normal|rm|bf|it|sf|tt)?|mathrm|mbox)\s*"
 
+# After an amount of money, M is a million. A dollar sign that another follows may open maths, as in $2k + 1$.
+_SCALED_MONEY = re.compile(
+    rf"([$€£¥₹](?:(?<!\$)|(?<=\\\$)|(?![^$]*\$))[\d.,]+)(?: |\\,)?(?:{_TEXT}\{{ ?([kKMB]|bn) ?\}}|([kKMB]|bn)\b)"
+)
+_MONEY_SCALES = {"k": "thousand", "K": "thousand", "M": "million", "B": "billion", "bn": "billion"}
+
 # Each pattern with its replacement, in order.
 _REWRITES = [
     (re.compile(pattern), replacement)
@@ -53,6 +59,7 @@ _REWRITES = [
         (rf"{_TEXT}{_GROUP}", r" \1 "),
         (r"(?i)(?<![a-z])([ap])\.m\b\.?", r" \1m"),
         (r"(?<=\d)(?:st|nd|rd|th|\^\{\s*(?:st|nd|rd|th)\s*\})(?![a-z])", ""),
+        (r"\b(sq|cu)\.", r"\1"),
         (r"\\%|\b(?:percent|per cent)\b", "%"),
         (r"\bnegative (?=\d)", "-"),
         # Python's and a keyboard's maths.
@@ -76,6 +83,7 @@ def normalised(text: str) -> str:
         text = re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)
         text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
     text = re.sub(r"\s{2,}", lambda gap: "\n" if "\n" in gap[0] else " ", text)
+    text = _SCALED_MONEY.sub(lambda money: f"{money[1]} {_MONEY_SCALES[money[2] or money[3]]} ", text)
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return text.strip()

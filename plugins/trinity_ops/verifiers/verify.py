@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from trinity_ops.base.processes.stoppable import Stuck
-from trinity_ops.base.readers.tables import as_text
 from trinity_ops.verifiers import countdown, mathematics
 from trinity_ops.verifiers.final_answer import boxed, final_answer, has_think_then_answer, tagged
+from trinity_ops.verifiers.references import reference_text
 
 _FORMATS: dict[str, Callable[[str], bool]] = {
     "answer_tags": lambda reply: tagged(reply) is not None,
     "think_and_answer_tags": has_think_then_answer,
     "boxed": lambda reply: boxed(reply) is not None,
 }
-_LIST_OF_ONE = re.compile(r"""\[(["'])([^"']*)\1\]""")
 
 
 @dataclass(frozen=True)
@@ -25,28 +24,25 @@ class Verification:
     timed_out: bool = False  # counts as not correct
 
 
-def reference_text(value: Any) -> str:
-    """Return a stored reference as text. A list of one is that one, also where a CSV file holds it as text."""
-    if isinstance(value, list):
-        if len(value) != 1 or value[0] is None:
-            raise ValueError(
-                f"the answer {value!r:.60} is a list, but not of one answer. Write an answer of several parts as one "
-                "text, like '3, -8'"
-            )
-        return reference_text(value[0])
-    text = as_text(value).strip()
-    quoted = _LIST_OF_ONE.fullmatch(text)
-    return quoted[2].replace("\\\\", "\\") if quoted else text
-
-
-def check_reference(verifier: str, answer: str) -> None:
-    """Raise ValueError if no reply could be verified against `answer`."""
+def checked_reference(verifier: str, stored: Any) -> str:
+    """Return a stored answer as text. Raise ValueError if no reply could be verified against it."""
+    answer = reference_text(stored)
+    if answer is None or _is_several(stored):
+        raise ValueError(
+            f"the answer {stored!r:.60} is a list, but not of one answer. Write an answer of several parts as one "
+            "text, like '3, -8'"
+        )
     if verifier == "countdown":
         countdown.read_puzzle(answer)
-        return
+        return answer
     reference = mathematics.reference_of(answer)
     if verifier == "number" and mathematics.plain_number(reference) is None:
         raise ValueError(f"the answer {reference[:60]!r} is not a number written like -1,250.5")
+    return answer
+
+
+def _is_several(stored: Any) -> bool:
+    return isinstance(stored, list) and (len(stored) != 1 or _is_several(stored[0]))
 
 
 def verify(verifier: str, format_name: str | None, reply: str, answer: str, stopped: bool = False) -> Verification:

@@ -177,6 +177,39 @@ def test_verls_rows_of_one_session_are_one_episode(tmp_path, analysed, order):
     assert [message["content"] for message in longest[2::2]] == ["\ntool result"] * 3
 
 
+@pytest.mark.parametrize(
+    ("first", "prompt", "answer"),
+    [
+        (1, "problem {n}", "{n}"),
+        (0, "problem {n}", "7"),
+        (0, "problem", "7"),
+        (0, "q{more}", "{n}"),
+        (1, "q{more}", "7"),
+    ],
+)
+def test_ids_that_only_look_like_a_sessions_are_not_joined(tmp_path, first, prompt, answer):
+    rows = [
+        {"input": prompt.format(n=n, more="." * n), "gts": answer.format(n=n), "uid": f"aime_2024_{n}"}
+        | {"output": "a", "score": 1}
+        for n in range(first, first + 10)
+    ]
+    episodes = open_dump(json_lines(tmp_path / "1.jsonl", rows)).episodes
+    assert [(episode.turns, episode.group) for episode in episodes] == [(1, None)] * 10
+
+
+def test_a_session_under_verls_own_id_may_rewrite_its_prompt(tmp_path):
+    uid = "0b6f0c1e-41aa-4c0e-9d3b-5a1f2e7c8d90"
+    rows = [{"input": f"summary {n}", "output": "a", "score": 1, "uid": f"{uid}_0_{n}"} for n in range(3)]
+    (episode,) = open_dump(json_lines(tmp_path / "1.jsonl", rows)).episodes
+    assert (episode.turns, episode.group) == (3, uid)
+
+
+@pytest.mark.parametrize(("stored", "shown"), [(["18"], "18"), (["a", "é"], '["a", "é"]'), (None, None)])
+def test_a_dumps_list_of_one_reference_is_that_one(tmp_path, stored, shown):
+    episodes = open_dump(verl_steps(tmp_path, gts=stored) / "2.jsonl").episodes
+    assert {episode.reference for episode in episodes} == {shown}
+
+
 def test_a_uid_that_a_prompts_rollouts_share_is_no_session(tmp_path, analysed):
     assert analysed(verl_steps(tmp_path, uid="math_3_7")).turns.failure == {1: 3}
 

@@ -7,11 +7,12 @@ from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.base.secrets import mask
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.server_settings import context_needed
-from trinity_ops.records.episode import Episode, reference_text
+from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import Sampling
 from trinity_ops.stages.evaluate.endpoint import Endpoint, explained
 from trinity_ops.stages.evaluate.served_model import ServedModel
 from trinity_ops.trinity_adapter.workflows import WorkflowRunner
+from trinity_ops.verifiers.references import reference_text
 from trinity_ops.verifiers.verify import verify, vote_of
 
 

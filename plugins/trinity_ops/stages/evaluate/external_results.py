@@ -10,11 +10,12 @@ from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.external import ExternalBenchmark
 from trinity_ops.records.dump import finite
-from trinity_ops.records.episode import Episode, Message, reference_text
+from trinity_ops.records.episode import Episode, Message
 from trinity_ops.stages.analyze.dumps import open_dump
 from trinity_ops.stages.analyze.formats import agentflow
 from trinity_ops.stages.evaluate import lm_eval_samples
 from trinity_ops.stages.evaluate.suite import key_of
+from trinity_ops.verifiers.references import reference_text
 
 _LM_EVAL_FILE = re.compile(r"samples_(.+)_\d{4}-.*")
 _VERDICT_COLUMNS = ("correct", "success", "score")

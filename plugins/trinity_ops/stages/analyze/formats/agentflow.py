@@ -6,7 +6,8 @@ from pathlib import Path
 
 from trinity_ops.base.readers.json_values import read_json, with_whole_characters
 from trinity_ops.records.dump import Dump
-from trinity_ops.records.episode import Episode, reference_text
+from trinity_ops.records.episode import Episode
+from trinity_ops.verifiers.references import reference_text
 
 VERDICTS = "finalresults_direct_output.json"
 OUTPUT = re.compile(r"output_(\d+)\.json")

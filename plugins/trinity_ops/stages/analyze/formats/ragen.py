@@ -10,8 +10,9 @@ from typing import Any
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.numpy_pickles import as_list
 from trinity_ops.records.dump import Dump, finite
-from trinity_ops.records.episode import Episode, Message, reference_text, text_of
+from trinity_ops.records.episode import Episode, Message, text_of
 from trinity_ops.stages.analyze.formats.dataproto import DataProto, load_dataproto
+from trinity_ops.verifiers.references import reference_text
 
 FORMAT = "verl DataProto"
 
@@ -90,7 +91,8 @@ def _numbers_in(metrics: Any) -> dict[str, float]:
 def _ground_truth(reward_model: Any) -> str | None:
     """Return verl's reference answer, if it is text or a number. A pickle's nested lists may have any size as text."""
     answer = reward_model.get("ground_truth") if isinstance(reward_model, dict) else None
-    return reference_text(answer) if isinstance(answer, str | int | float) else None
+    sole = answer[0] if isinstance(answer, list) and len(answer) == 1 else answer
+    return reference_text(sole) if isinstance(sole, str | int | float) else None
 
 
 def _episodes(columns: Columns, count: int, path: Path) -> Iterator[Episode]:

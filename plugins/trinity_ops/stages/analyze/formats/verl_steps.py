@@ -4,16 +4,19 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import Row, json_rows
 from trinity_ops.config.success import SuccessRule
 from trinity_ops.records.dump import Dump, finite
-from trinity_ops.records.episode import Episode, Message, reference_text
+from trinity_ops.records.episode import Episode, Message
+from trinity_ops.verifiers.references import reference_text
 
 # An agent loop may write several rows for one episode, which verl calls a session.
 _SESSION_ROW = re.compile(r"(?P<session>(?P<prompt>.+)_\d+)_(?P<turn>\d{1,9})")
+_VERLS_OWN_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}$")  # it gives each prompt a UUID
 
 
 def read(files: Sequence[Path]) -> Dump:
@@ -60,18 +63,28 @@ def read(files: Sequence[Path]) -> Dump:
 
 def _sessions(rows: Iterable[Row]) -> Iterator[tuple[str | None, list[Row]]]:
     """Yield each episode's rows in order, with the id of its group if it has one."""
-    sessions: dict[tuple[str, str], dict[int, Row]] = {}
+    sessions: dict[tuple[str, str], list[tuple[int, Row]]] = {}
     for row in rows:
-        if not (uid := _SESSION_ROW.fullmatch(str(row.get("uid")))):
-            yield None, [row]
-            continue
-        turns = sessions.setdefault((uid["prompt"], uid["session"]), {})
-        if int(uid["turn"]) in turns:  # then it is an id of the user's own, which the rollouts of a prompt share
-            yield uid["prompt"], [row]
+        if uid := _SESSION_ROW.fullmatch(str(row.get("uid"))):
+            sessions.setdefault((uid["prompt"], uid["session"]), []).append((int(uid["turn"]), row))
         else:
-            turns[int(uid["turn"])] = row
-    for (prompt, _), turns in sessions.items():
-        yield prompt, [turns[turn] for turn in sorted(turns)]
+            yield None, [row]
+    for (prompt, _), numbered in sessions.items():
+        numbered.sort(key=itemgetter(0))
+        turns = [row for _, row in numbered]
+        from_zero = all(number == index for index, (number, _) in enumerate(numbered))
+        same_answer = all(row.get("gts") == turns[0].get("gts") for row in turns[1:])
+        # A user's own id may have the same shape, as aime_2024_1 has. Under verl's, a loop may rewrite its prompt.
+        group = prompt if _VERLS_OWN_ID.search(prompt) else None
+        if from_zero and same_answer and (group or _continue_one_prompt(turns)):
+            yield group, turns
+        else:
+            yield from ((group, [row]) for row in turns)
+
+
+def _continue_one_prompt(turns: list[Row]) -> bool:
+    opening, *later = (str(row["input"]) for row in turns)
+    return all(asked.startswith(opening) and asked != opening for asked in later)
 
 
 def _conversation(rows: list[Row]) -> list[Message]:
