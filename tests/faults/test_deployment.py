@@ -32,7 +32,7 @@ def test_the_compose_files_are_valid_closed_and_pinned(deployment):
 
 def test_the_airflow_side_has_no_torch_and_every_dag(deployment, airflow):
     assert deployment.run("scheduler", ["python", "-c", "import torch"]).returncode == 1
-    eventually(lambda: airflow.get("/dags?tags=trinity-ops")["total_entries"] == 8, 120)
+    eventually(lambda: airflow.get("/dags?tags=trinity-ops")["total_entries"] == 11, 120)
     assert airflow.get("/importErrors")["total_entries"] == 0
     assert airflow.get("/pools/gpus")["include_deferred"]
 

@@ -13,8 +13,10 @@ from tests.support.command import eventually
 from tests.support.live import configured_run, trained_run, training_job
 from tests.support.lone_api_server import api_server
 from tests.support.nights import publish_night, run_id
+from tests.support.studies import Lab, noisy
 from trinity_ops.cluster.leases import GpuLease
 from trinity_ops.config.code import Code, Commit
+from trinity_ops.experiments.publishing import publish_result
 from trinity_ops.records.summary import Origin
 from trinity_ops.stages.publish.outcome import Failure, record_outcome
 from trinity_ops.stages.publish.publish import publish
@@ -66,7 +68,18 @@ def break_a_run(store, runs):
     record_outcome(StoredRun(store, "guru_math", run.id), Failure("train", cause), Origin(**origin))
 
 
-def take_screenshots(airflow, out):
+def publish_studies(store, folder):
+    """Return the addresses of an experiment and a bisection, whose own runs are in another store."""
+    lab = Lab(folder, commits=8)
+    lab.outcome = lambda commit, options: noisy(35 if commit >= 6 else 50 + 10 * (options.lr == 1e-5), options)
+    experiment = lab.experiment(vary={"code.my-envs": [lab.commits[0], "main"], "lr": [3e-5, 1e-5]})
+    results = {"experiment": experiment, "bisection": lab.bisect(good=lab.commits[0], bad="main", lr=3e-5)}
+    for result in results.values():
+        publish_result(store, result)
+    return {name: f"/trinity-ops/studies/countdown/{result.id}" for name, result in results.items()}
+
+
+def take_screenshots(airflow, out, studies):
     before, after, tonight = (f"countdown/{run_id(night)}" for night in range(NIGHTS - 2, NIGHTS + 1))
     pages = {
         "overview": "/plugin/benchmarks",
@@ -75,6 +88,11 @@ def take_screenshots(airflow, out):
         "history": "/trinity-ops/benchmarks/countdown",
         "report": f"/trinity-ops/runs/{after}",
         "compare": f"/trinity-ops/compare?before={before}&after={after}",
+        "flips": f"/trinity-ops/flips?before={before}&after={after}",
+        "episodes": f"/trinity-ops/runs/{after}/episodes?outcome=failed",
+        "transcript": f"/trinity-ops/runs/{after}/episode?name=trained:7",
+        "studies": "/trinity-ops/studies",
+        **studies,
         "broken": f"/trinity-ops/runs/guru_math/{run_id(NIGHTS - 1, 'guru_math')}",
     }
     with browser_page(airflow) as page:
@@ -100,10 +118,11 @@ if __name__ == "__main__":
         runs = Path(scratch, "runs")
         publish_history(airflow.store, runs)
         break_a_run(airflow.store, runs)
+        studies = publish_studies(airflow.store, Path(scratch, "lab"))
         airflow.send("POST", "/dags/bench_countdown/dagRuns", dag_run_id="tonight", logical_date=None)
         running = configured_run(runs, NIGHTS, airflow.store.locate(""), tasks=1000)
         running.plan.code = CODE
         running.save()
         with training_job(running, {"dag_id": "bench_countdown", "run_id": "tonight"}, collapses_at=480) as job:
             train_up_to(640, job, airflow.store, running)
-            take_screenshots(airflow, Path(sys.argv[1]))
+            take_screenshots(airflow, Path(sys.argv[1]), studies)
