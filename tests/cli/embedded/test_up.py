@@ -82,7 +82,7 @@ def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
     assert error["filename"] == "broken.yaml.py" and "Did you mean 'tasks'" in error["stack_trace"]
     eventually(lambda: up.http.get("/api/v2/dags/bench_spelling").is_success, 90)
     dags = up.http.get("/api/v2/dags").json()["dags"]
-    assert len(dags) == 9 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
+    assert len(dags) == 12 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
     (own / "broken.yaml").unlink()
     eventually(lambda: not errors(), 90)
 
