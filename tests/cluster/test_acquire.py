@@ -11,6 +11,7 @@ from trinity_ops.cli.embedded.ray_nodes import ray_head, ray_worker
 
 
 @pytest.mark.stack
+@pytest.mark.slow
 def test_a_missing_shape_fails_for_good_unless_its_workers_rejoin_or_were_lost(tmp_path):
     with ray_head(tmp_path / "head.log", logical_gpus=0) as head:
         with acquiring(head, tmp_path / "never", (1, 2)) as stage:

@@ -24,6 +24,7 @@ def after_history(*scores, policy=NO_POLICY, **more):
 
 
 @pytest.mark.lengthy
+@pytest.mark.slow
 def test_few_false_alarms_and_few_missed_drops():
     false_alarms, *caught = rates(800).values()
     assert false_alarms <= 0.01 and speed_alarms(200) <= 0.001

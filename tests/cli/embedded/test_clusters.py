@@ -157,6 +157,7 @@ def dlc_job(tmp_path, *flags):
     return statuses, pods["0"].output
 
 
+@pytest.mark.slow
 def test_dlc_pods_form_a_cluster_all_exit_and_rank_0_carries_the_failure(tmp_path):
     statuses, output = dlc_job(tmp_path, "--model_path=/no/model")
     assert statuses == (1, 0)

@@ -87,6 +87,7 @@ def test_ppo_runs_with_its_critic(tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.slow
 def test_the_doctor_checks_this_machine_without_a_deployment(tmp_path):
     with watched("doctor", "--local", "--profile=cpu", folder=tmp_path) as command:
         assert command.process.wait(180) == 0, command.output

@@ -151,6 +151,7 @@ def test_a_foreign_file_is_named(tmp_path, analysed, text, message):
 
 
 @pytest.mark.stack
+@pytest.mark.slow
 def test_a_file_or_a_folder_in_a_bucket(seaweed, analysed, monkeypatch):
     for name, value in seaweed.environment.items():
         monkeypatch.setenv(name, value)

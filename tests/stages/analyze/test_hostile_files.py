@@ -82,6 +82,7 @@ def test_any_cut_of_a_pickle_is_an_error(tmp_path, analysed):
 
 
 @pytest.mark.lengthy
+@pytest.mark.slow
 def test_damaged_files_end_in_a_result_or_a_clear_error_within_time_and_memory(tmp_path, monkeypatch):
     columns = {"messages_list": [conversation(2), conversation(1)], "metrics": [{"success": 1}, {}]}
     for serialiser in ("torch", "numpy"):

@@ -100,6 +100,7 @@ def test_the_time_limit_ends_the_command(tmp_path):
 
 
 @pytest.mark.stack
+@pytest.mark.slow
 def test_the_real_lm_evaluation_harness_runs_by_the_shipped_recipe(tmp_path):
     def knows_small_sums(request, server):
         total = sum(map(int, re.findall(r"\d+", request["messages"][-1]["content"])))

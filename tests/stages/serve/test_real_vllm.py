@@ -100,6 +100,7 @@ def test_ready_means_this_server_and_no_other(server):
     assert not answers(server.base_url, "an-older-server")
 
 
+@pytest.mark.slow
 def test_the_generation_configs_sampling_changes_nothing(server, smol_model, tmp_path):
     arguments = ["--profile=cpu", "--eval-limit=6", f"--base-url={server.base_url}", f"--model={server.name}"]
     done = trinity_ops("evaluate", "countdown", *arguments, "--out", tmp_path)
@@ -175,6 +176,7 @@ def test_after_a_swap_the_server_computes_with_the_new_weights(server, model, tm
             assert_agrees_with_transformers(server, folder, [40])
 
 
+@pytest.mark.slow
 def test_a_megatron_run_is_scored_on_its_own_weights(server, model, tmp_path):
     trained = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.bfloat16)
     trained.model.norm.weight.data *= -1  # so it prefers the least likely tokens, and solves nothing

@@ -6,6 +6,7 @@ queue are the real ones. So are our config, monitor, watch, resume and evidence.
 
 import asyncio
 import logging
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -68,6 +69,8 @@ class VirtualRun:
             patch.setattr(watch, "time", loop)
             patch.setattr(queue, "time", loop)
             watcher = watch.TrainingWatch(self.steps, start, self.plan.stall_minutes * 60)
+            # A real monitor in an earlier test leaves its own logger there, which would come first.
+            patch.setattr(trinity_log, "_ray_logger_ctx", ContextVar("no logger", default=None))
             patch.setattr(trinity_log, "_ray_logger", _logger_for(watcher))
             runner.run(self._follow(patch, script, watcher))
             return Try(start, loop.time() / 3600, watcher.fault, watcher.is_retryable())
