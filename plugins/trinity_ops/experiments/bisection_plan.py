@@ -20,9 +20,9 @@ from trinity_ops.records.summary import Summary
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.nights import may_be_night, nightly_series
-from trinity_ops.store.run_entry import RunEntry
+from trinity_ops.store.run_entry import UNHEALTHY, RunEntry
 from trinity_ops.store.stored_run import StoredRun
-from trinity_ops.verdict.commits import UNHEALTHY, onset_of
+from trinity_ops.verdict.commits import onset_of
 
 _OF_ONE_RUN = ("seed", "group", "label", "code")
 

@@ -69,11 +69,12 @@ def _own_runs(known: Sequence["RunEntry"], benchmark: str) -> list["RunEntry"]:
 
 def _code_changes(store: "Store", own: Sequence["RunEntry"]) -> list[str]:
     """List the commits since the last healthy night, if the latest one regressed or broke."""
+    from trinity_ops.store.run_entry import UNHEALTHY
     from trinity_ops.store.series import main_series
     from trinity_ops.store.stored_run import StoredRun
 
     night = series.latest if (series := main_series(own)) else None
-    if not (night and night.code and night.status in ("regressed", "broken")):
+    if not (night and night.code and night.status in UNHEALTHY):
         return []
     summary = StoredRun(store, night.benchmark, night.run).summary()
     return summary.code_changes if summary else []

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 TRAINING_THROUGHPUT: Final = "training throughput"
 SERVING_SPEED: Final = "serving speed"
 SPEEDS: Final = (TRAINING_THROUGHPUT, SERVING_SPEED)
+UNHEALTHY: Final = ("regressed", "broken")
 
 
 class Speed(msgspec.Struct):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from trinity_ops.config.code import Code, short_pin
 from trinity_ops.records.summary import Summary
 from trinity_ops.store.nights import may_be_night, nightly_series
-from trinity_ops.store.run_entry import RunEntry, entry_of
+from trinity_ops.store.run_entry import UNHEALTHY, RunEntry, entry_of
 
-UNHEALTHY = ("regressed", "broken")
 COMMITS_LISTED = 30
 
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from trinity_ops.airflow_internals import dag_state
 from trinity_ops.config.names import BISECT_DAG
 from trinity_ops.records.summary import Summary
-from trinity_ops.store.run_entry import RunEntry, dag_of
+from trinity_ops.store.run_entry import UNHEALTHY, RunEntry, dag_of
 from trinity_ops.store.series import Series, every_series
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.side_files import noting_damage
 
 NIGHTS_OFFERED = 90  # in a form's list. An older night has the forms on its own page
-_UNHEALTHY = ("regressed", "broken")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def offer_for_series(visitor: Visitor, series: Series, unread: list[str]) -> Off
     else:
         first_bad = _first_bad(nights, None)
     earlier = [night for night in finished if night.run < first_bad.run]
-    to_pin = _last_healthy(earlier if series.latest.status in _UNHEALTHY else finished)
+    to_pin = _last_healthy(earlier if series.latest.status in UNHEALTHY else finished)
     to_accept = first_bad if first_bad in finished else to_pin
     return Offer(series.latest.benchmark, finished, to_pin, to_accept, _bisection(visitor, nights, first_bad))
 
@@ -82,7 +81,7 @@ def _first_bad(nights: list[RunEntry], latest: Summary | None) -> RunEntry:
 
 
 def _last_healthy(nights: list[RunEntry]) -> RunEntry | None:
-    return next((night for night in reversed(nights) if night.status not in _UNHEALTHY), None)
+    return next((night for night in reversed(nights) if night.status not in UNHEALTHY), None)
 
 
 def _bisection(visitor: Visitor, nights: list[RunEntry], bad: RunEntry) -> Bisection | None:
