@@ -11,7 +11,7 @@ from trinity_ops.cluster.ray_internals import environment_for_actors
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.run import Run
 from trinity_ops.trinity_adapter import config_file
-from trinity_ops.trinity_adapter.events import Event, Ready, parse_line
+from trinity_ops.trinity_adapter.events import Event, parse_line
 from trinity_ops.trinity_adapter.job_folder import JobFolder
 from trinity_ops.trinity_adapter.metrics_log import MetricsLog
 
@@ -53,13 +53,10 @@ def launch(run: Run, ray_namespace: str, *, resumed: bool) -> AbstractContextMan
 
 def follow(trinity: Child, metrics: MetricsLog) -> Iterator[str | Event | None]:
     """Yield each line of the log and each event until Trinity exits, and None whenever there is nothing new."""
-    ready: set[object] = set()
     for line in trinity.follow():
         if line is None:
             yield from metrics.new_events()
         yield line
-        if line and (event := parse_line(line)) and event not in ready:
-            if isinstance(event, Ready):  # every step's start shows that too, and is no progress
-                ready.add(event)
+        if line and (event := parse_line(line)):
             yield event
     yield from metrics.new_events()

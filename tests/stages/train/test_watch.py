@@ -1,4 +1,5 @@
 import logging
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +52,17 @@ def test_a_failed_weight_sync_counts_only_before_the_last_step():
     line = "ERROR 01-02 08:51:03 [trainer.py:171] NCCL weight sync failed (Explorer may have exited)"
     news = [events.StepTrained(4), events.parse_line(line)]
     assert watching(news, steps=5).fault and not watching(news, steps=4).fault
+
+
+def test_an_explorer_that_steps_on_does_not_hide_a_hung_trainer(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr("trinity_ops.stages.train.watch.time", clock)
+    watch = watching([events.Ready("Trainer"), events.Ready("Explorer"), events.StepTrained(2)], stall_seconds=3600)
+    for step in range(1, 5):
+        clock.monotonic = lambda step=step: 1200 * step
+        watch.observe(events.parse_line(f"INFO 01-02 08:51:03 [explorer.py:220] Explore step {step + 2} started."))
+        watch.tick()
+    assert watch.fault == "Training stalled: nothing for 60 minutes after step 2" and watch.is_retryable()
 
 
 def test_a_trinity_that_never_starts_is_not_waited_for(monkeypatch):

@@ -45,8 +45,8 @@ class TrainingWatch:
                 self._explored_all = True
             case events.StepTrained(step):
                 self._note_step(step)
-            case events.Ready(role):
-                self._not_ready.discard(role)
+            case events.Ready(role) if role in self._not_ready:  # each step's start repeats it, and is no progress
+                self._not_ready.remove(role)
                 self._note_milestone(f"{role} is ready")
             case events.SavingCheckpoint(step):
                 self._note_milestone(f"Saving checkpoint at step {step}")
