@@ -26,8 +26,9 @@ def dag():
 
 def test_the_dag_uses_nine_operators_in_order(dag):
     assert len({type(task).__name__ for task in dag.tasks} & set(operators.__all__)) == 9
-    order = ["configure", "train", "merge", "serve", "evaluate", "analyze", "publish", "verdict"]
-    for earlier, later in pairwise(order):
+    order = ["configure", "train", "merge", "evaluate", "analyze", "publish", "verdict"]
+    assert "merge" not in dag.get_task("serve").upstream_task_ids
+    for earlier, later in [*pairwise(order), ("train", "serve"), ("serve", "evaluate")]:
         assert earlier in dag.get_task(later).upstream_task_ids
     assert dag.get_task("serve").is_setup and dag.get_task("stop_server").is_teardown
     assert dag.get_task("verdict").is_teardown and dag.get_task("verdict").on_failure_fail_dagrun

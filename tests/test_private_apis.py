@@ -27,7 +27,7 @@ import json, os, ray
 from trinity_ops.cluster.ray_internals import free_gpus_by_node
 ray.init(address="auto")
 seen = ray.get(ray.remote(lambda: os.environ.get("HANDED_ON")).remote())
-print(json.dumps([seen, sorted(free_gpus_by_node())]))
+print(json.dumps([seen, sorted(free_gpus_by_node().values())]))
 """
 
 

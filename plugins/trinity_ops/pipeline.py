@@ -152,17 +152,26 @@ def _add_training(benchmark: str, site: Site, configure: operators.TrinityConfig
         task_id="train", time_limit=run["training_time_limit"], pool=site.training_pool, **job
     )
     merge = operators.MergeCheckpointOperator(task_id="merge", checkpoint=run["run_dir"], **job)
-    train >> merge >> _add_evaluation(benchmark, site, run)
+    serve, evaluate = _add_evaluation(benchmark, site, run)
+    train >> [merge, serve]  # the server starts on the base model meanwhile
+    merge >> evaluate
 
 
-def _add_evaluation(name: str, site: Site, run: Any) -> operators.VllmServeOperator:
-    """Add the tasks from `serve` to `verdict`, and return the first."""
+def _add_evaluation(name: str, site: Site, run: Any) -> tuple[operators.VllmServeOperator, operators.EvaluateOperator]:
+    """Add the tasks from `serve` to `verdict`, and return the first two."""
     job = _in_run(site, run)
-    anywhere: dict[str, Any] = job | {"node_selector": None}  # its GPUs decide where the server runs
-    serve = operators.VllmServeOperator(task_id="serve", model=run["run_dir"], tp_size=run["tp_size"], **anywhere)
+    anywhere: dict[str, Any] = job | {"node_selector": None}  # their GPUs decide where the replicas run
+    serve = operators.VllmServeOperator(
+        task_id="serve", model=run["run_dir"], start_on_base=True, time_limit=run["serving_time_limit"], **anywhere
+    )
     server: Any = serve.output
     evaluate = operators.EvaluateOperator(
-        task_id="evaluate", benchmark=run["run_dir"], server=server, run_weights=True, **job
+        task_id="evaluate",
+        benchmark=run["run_dir"],
+        server=server,
+        run_weights=True,
+        time_limit=run["evaluation_time_limit"],
+        **job,
     )
     stop = operators.VllmStopOperator(
         task_id="stop_server", server=server, ray_conn_id=site.ray_conn_id, **_retrying(site)
@@ -182,7 +191,7 @@ def _add_evaluation(name: str, site: Site, run: Any) -> operators.VllmServeOpera
     evaluate >> stop.as_teardown(setups=serve) >> verdict
     evaluate >> analyze
     publish >> verdict
-    return serve
+    return serve, evaluate
 
 
 def _verdict(name: str, site: Site) -> operators.VerdictOperator:

@@ -100,7 +100,7 @@ def test_vllm_dies_and_then_only_evaluate_is_cleared(deployment, airflow, trigge
     for process in processes_named(deployment, "VLLM::EngineCore"):
         process.kill()
     assert set(run.finish().values()) == {"success"}, run.log("evaluate")
-    assert "died and came back" in run.log("evaluate") and run.log("evaluate").count("step_1: running") == 1
+    assert "died and came back" in run.log("evaluate") and run.log("evaluate").count("step_2: running") == 1
     interrupted = shutil.copytree(scored, tmp_path / "interrupted")
     ray.assert_idle()
 

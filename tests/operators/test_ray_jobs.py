@@ -182,9 +182,10 @@ def test_only_the_jobs_with_that_metadata_are_stopped():
 
 def test_evaluation_goes_to_the_servers_node(context):
     hook = RayHook()
-    hook.run(lambda jobs: jobs.submit("server", "sleep 120", gpus=1))
+    hook.run(lambda jobs: jobs.submit("server", "sleep 120"))
     node = eventually(lambda: job("server").node_id, 60)
-    server = {"job_id": "server", "base_url": "u", "model": "m"}
+    replica = {"base_url": "u", "model": "m", "node_id": node}
+    server = replica | {"job_id": "server", "replicas": [replica]}
     operator = EvaluateOperator(task_id="e", benchmark="no/run", server=server, dag=DAG("test", schedule=None))
     trigger = defer(operator, context)
     assert "not a configured run" in fire(trigger)["error"] and job(trigger.job_id).node_id == node
@@ -200,7 +201,9 @@ def test_a_lone_server_queues_and_so_does_that_of_a_retry(head, tmp_path, contex
     monkeypatch.setenv(CLUSTER_VARIABLE, f"embedded-{head.address[1]}")
     hook, dag = RayHook(), DAG("test", schedule=None)
     serve = VllmServeOperator(task_id="serve", model="/no/model", dag=dag)
-    hook.run(lambda jobs: jobs.submit("squatter", "sleep 120", gpus=1))
+    squats = "import ray, time; ray.get(ray.util.placement_group([{'GPU': 1}]).ready()); print('held'); time.sleep(120)"
+    hook.run(lambda jobs: jobs.submit("squatter", f'python -u -c "{squats}"'))
+    eventually(lambda: "held" in hook.run(lambda jobs: jobs.log("squatter")).lines, 60)
     with GpuLease(tmp_path / "earlier").held(hand_on=False) as lease:
         lease.wait(1, lambda: 1)
         waiting = defer(serve, context)
@@ -208,14 +211,12 @@ def test_a_lone_server_queues_and_so_does_that_of_a_retry(head, tmp_path, contex
     eventually(lambda: says(waiting, "other jobs must free 1 x 1"), 60)
     assert waiting.deadline > time.time() + 54 * 3600 and defer(serve, context).job_id == waiting.job_id
     hook.run(lambda jobs: jobs.stop("squatter"))
-    with pytest.raises(TaskDeferred) as deferred:
-        serve.gpus_are_free(context, fire(waiting))
-    assert "no model folder" in fire(deferred.value.trigger)["error"]
+    assert "no model folder" in fire(waiting)["error"]
     assert live_tickets(lease.ticket_file.parent) == {}
 
     server = {"job_id": "gone", "request": serve.job(context)._asdict()}
     again = defer(EvaluateOperator(task_id="evaluate", benchmark="no/run", server=server, dag=dag), context)
-    assert again.job_id != waiting.job_id and "--acquire" in job(again.job_id).entrypoint
+    assert again.job_id != waiting.job_id and "/no/model" in job(again.job_id).entrypoint
     asyncio.run(again.on_kill())
 
 

@@ -7,6 +7,7 @@ from tests.support.nights import finished_run
 from trinity_ops.config.external import ExternalBenchmark
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.suites import evaluate_run
+from trinity_ops.stages.serve.endpoints import Address
 from trinity_ops.store.run_record import load_run
 
 ONE_RESULT = """open("results.jsonl", "w").write('{"correct": true}\\n')"""
@@ -21,6 +22,6 @@ def test_a_copied_or_moved_folder_is_evaluated_where_it_is(tmp_path, carry):
     before = sorted((tmp_path / "runs").rglob("*"))
 
     carried = load_run(elsewhere)
-    evaluate_run(carried, Target("unused", "model"), {})
+    evaluate_run(carried, Target(Address("unused", "model")), {})
     assert (carried.id, carried.weight_folders()["trained"]) == (run.id, elsewhere / "model")
     assert (elsewhere / "evaluation/own/scores.json").exists() and sorted((tmp_path / "runs").rglob("*")) == before

@@ -29,12 +29,14 @@ def acquire(
     lease: GpuLease,
     check: Callable[[Nodes], None],
     node_selector: Mapping[str, str] | None = None,
+    enough: ClusterShape | None = None,
 ) -> None:
     """Return when it is this run's turn, and `shape` is free. Call it while connected, and holding the lease.
 
     `check` raises if nodes are unfit. It gets a fixed cluster's before the wait, and an autoscaler's once they are up.
+    With `enough`, the run queues for all of `shape`, and then makes do with that much.
     """
-    selector = dict(node_selector or {})
+    selector, queued_for, shape = dict(node_selector or {}), shape, enough or shape
     autoscales = nodes.autoscales()
     if not autoscales:
         with lease.off_the_clock():
@@ -42,7 +44,7 @@ def acquire(
         check(nodes.alive_nodes())
     with ExitStack() as asking:
         with lease.off_the_clock():
-            _queue(shape, selector, lease, autoscales)
+            _queue(queued_for, selector, lease, autoscales)
             request = asking.enter_context(_asking_for(shape, selector))
             _wait_for(request, shape, selector, autoscales)
         if autoscales:
@@ -64,7 +66,7 @@ def _asking_for(shape: ClusterShape, selector: dict[str, str]) -> Iterator[Any]:
     try:
         yield group
     finally:
-        ray.util.remove_placement_group(group)  # Trinity's actors and the server's job reserve the GPUs themselves
+        ray.util.remove_placement_group(group)  # Trinity's actors and the server's replicas reserve the GPUs themselves
 
 
 def _require_shape(shape: ClusterShape, selector: dict[str, str]) -> None:
@@ -116,7 +118,7 @@ def _wait_for(request: Any, shape: ClusterShape, selector: dict[str, str], autos
         if not autoscales:
             _require_shape(shape, selector)  # a node may have been lost meanwhile
         # While GPUs are in use, it may refuse only because it is at its limit.
-        elif not autoscaler_refuses(request.id.hex()) or sum(free_gpus_by_node()) < nodes.count_gpus():
+        elif not autoscaler_refuses(request.id.hex()) or sum(free_gpus_by_node().values()) < nodes.count_gpus():
             last_hope = time.monotonic()
         elif time.monotonic() - last_hope > GRACE_SECONDS:
             raise OpsError(

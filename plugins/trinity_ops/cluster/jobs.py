@@ -110,14 +110,12 @@ class RayJobs:
         self,
         job_id: str,
         command: str,
-        gpus: int = 0,
         node_selector: Mapping[str, str] | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> None:
         """Submit a job. Submitting an id again does nothing, so this is safe to repeat when a reply was lost."""
         request: dict[str, Any] = {"submission_id": job_id, "entrypoint": command, "runtime_env": _RUNTIME_ENV}
         optional = {
-            "entrypoint_num_gpus": gpus,
             "entrypoint_label_selector": dict(node_selector or {}),
             "metadata": dict(metadata or {}),
         }

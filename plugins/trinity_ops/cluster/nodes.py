@@ -122,3 +122,22 @@ def on_each_node(
         except ray.exceptions.RayError as error:
             problem = _did_not_run(error)
         yield f"{node['NodeName']} ({node['NodeID'][:8]})", problem
+
+
+def pinned_to(node_id: str) -> dict[str, Any]:
+    """Return the options of a task or an actor that runs on that node, takes no CPU, and may start programs."""
+    place = NodeAffinitySchedulingStrategy(node_id, soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": place, "runtime_env": ray_internals.SPARES_CHILDREN}
+
+
+@contextmanager
+def raising_its_error() -> Iterator[None]:
+    """Raise a task's own failure as if it had run here, and the loss of its process or its node as transient."""
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, OpsError | OSError | ModuleNotFoundError):
+            raise error.cause from None
+        raise
+    except ray.exceptions.RayError as error:
+        raise Transient(f"Its process or its node was lost ({type(error).__name__}).") from None

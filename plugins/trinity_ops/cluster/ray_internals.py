@@ -11,6 +11,8 @@ from typing import Any
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 ON_THE_HEAD = {"node:__internal_head__": 0.001}  # as the resources of a task
+# A worker that Ray ends kills its children, and so the keeper before it can end the processes under it.
+SPARES_CHILDREN = {"env_vars": {"RAY_kill_child_processes_on_worker_exit": "false"}}  # as a runtime environment
 LOOPBACK_RAY_COMMAND = [sys.executable, "-P", "-m", __name__]
 
 
@@ -21,11 +23,11 @@ def environment_for_actors(variables: Mapping[str, str]) -> dict[str, str]:
     return {**variables, _JOB_CONFIG: json.dumps(job)}
 
 
-def free_gpus_by_node() -> list[float]:
-    """Return each node's free GPUs. The public `ray.available_resources` gives only the cluster's total."""
+def free_gpus_by_node() -> dict[str, float]:
+    """Return the free GPUs by node id. The public `ray.available_resources` gives only the cluster's total."""
     from ray._private.state import available_resources_per_node
 
-    return [free.get("GPU", 0) for free in available_resources_per_node().values()]
+    return {node: free.get("GPU", 0) for node, free in available_resources_per_node().items()}
 
 
 def nodes_dead_or_alive() -> list[dict[str, Any]]:

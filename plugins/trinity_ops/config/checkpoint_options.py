@@ -11,7 +11,8 @@ from trinity_ops.config.evaluation_options import SAMPLING_OPTIONS
 
 # Those of a benchmark's options that bear on evaluation.
 EVALUATION_OPTIONS = ("profile", "eval_taskset_path", "eval_limit", *SAMPLING_OPTIONS, "overrides")
-SHARED_OPTIONS = (*EVALUATION_OPTIONS, "vllm_tp_size", "code", "group", "label")
+SHARED_OPTIONS = (*EVALUATION_OPTIONS, "node_num", "gpu_per_node", "vllm_tp_size", "code", "group", "label")
+MAX_STEPS = 200  # each is a whole model on disk
 
 
 class CheckpointOptions(Form):

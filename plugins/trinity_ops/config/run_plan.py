@@ -10,6 +10,7 @@ from trinity_ops.config.code import Code
 from trinity_ops.config.documents import parse
 from trinity_ops.config.evaluation_options import refuse_ignored
 from trinity_ops.config.external import ExternalBenchmark
+from trinity_ops.config.gpu_split import ClusterShape
 from trinity_ops.config.names import CHECKPOINT_RUNS, ROLLOUT_RUNS
 from trinity_ops.config.options import ALIASES, Options, Profile
 from trinity_ops.config.plan import Plan
@@ -41,6 +42,7 @@ class RunPlan(RunTags):
     options: dict[str, Any] = Field(default_factory=dict)
     benchmarks: dict[str, ExternalBenchmark | Plan] = Field(default_factory=dict)  # each is evaluated
     checkpoint: CheckpointOptions | None = None  # the weights to evaluate, if the run does not train its own
+    cluster: ClusterShape | None = None  # the most GPUs to evaluate that checkpoint on
     dump: str | None = None  # the rollouts to analyse, if the run does not make its own
 
     @property
@@ -89,6 +91,7 @@ def plan_checkpoint(site: Site, given: dict[str, Any], source: str, purpose: Pur
     profile = options.profile or site.profile or "gpu"
     with_profile = options.model_copy(update={"profile": profile})
     refuse_secrets(options.given() | checkpoint.model_dump())
+    shape = with_profile.over(site.defaults_under(profile))
     plan = RunPlan(
         name=CHECKPOINT_RUNS,
         purpose=purpose,
@@ -99,6 +102,7 @@ def plan_checkpoint(site: Site, given: dict[str, Any], source: str, purpose: Pur
         options=options.given(),
         benchmarks={name: site.evaluation_plan(name, with_profile) for name in names},
         checkpoint=checkpoint,
+        cluster=ClusterShape(shape.node_num or 1, shape.gpu_per_node or 1),
     )
     refuse_ignored(options, plan.trinity_benchmarks, starts_server=True)
     return plan

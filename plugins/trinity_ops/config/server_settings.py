@@ -1,5 +1,6 @@
 """What the evaluation server must offer, so that evaluation sees the model as training's engines did."""
 
+import math
 from collections.abc import Iterable
 from typing import Self
 
@@ -7,11 +8,13 @@ from pydantic import BaseModel
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.external import ExternalBenchmark
+from trinity_ops.config.gpu_split import ClusterShape
 from trinity_ops.config.options import ENGINE
 from trinity_ops.config.plan import Plan
 from trinity_ops.config.run_plan import RunPlan
 
 UNSTATED_PROMPT_TOKENS = 4096
+WORKFLOW_HOURS = 6.0  # for one set of weights on one benchmark
 
 
 class ServerSettings(BaseModel):
@@ -20,6 +23,7 @@ class ServerSettings(BaseModel):
     tp_size: int
     port: int | None  # None takes a free one
     vllm_arguments: list[str]
+    cluster: ClusterShape | None = None  # the GPUs that its replicas fill. None is one replica
 
     @classmethod
     def of(cls, plan: RunPlan) -> Self:
@@ -31,12 +35,36 @@ class ServerSettings(BaseModel):
             tp_size=_tp_size(plan),
             port=_port(plan.benchmarks.values()),
             vllm_arguments=_vllm_arguments(workflows),
+            cluster=plan.training.cluster if plan.training else plan.cluster,
         )
+
+    def shape(self, tp_size: int) -> ClusterShape:
+        """Return the GPUs to serve on, which hold at least one replica of that size."""
+        nodes, gpus_each = self.cluster or (1, 1)
+        return ClusterShape(nodes, max(gpus_each, tp_size))
+
+    def fit_to(self, plan: RunPlan, checkpoints: int) -> None:
+        """Take of the site's GPUs only what so many checkpoints keep busy. A shape that the run was given stays."""
+        nodes, gpus_each = self.shape(self.tp_size)
+        if "gpu_per_node" not in plan.options and not plan.trinity_benchmarks:  # an external program uses one replica
+            gpus_each = min(gpus_each, checkpoints * self.tp_size)
+        if "node_num" not in plan.options:
+            nodes = min(nodes, math.ceil(checkpoints / (gpus_each // self.tp_size)))
+        self.cluster = ClusterShape(nodes, gpus_each)
 
     @property
     def merge_dtype(self) -> str:
         """The type to merge to. Rounding to bfloat16 would undo much of a short float32 run."""
         return "bfloat16" if self.dtype == "bfloat16" else "keep"
+
+
+def evaluation_hours(plan: RunPlan, sets_of_weights: int) -> float:
+    """Return how long a run's evaluation may take. It holds even if one replica has to do it all."""
+    for_each_set = sum(
+        each.time_limit_hours if isinstance(each, ExternalBenchmark) else WORKFLOW_HOURS
+        for each in plan.benchmarks.values()
+    )
+    return max(WORKFLOW_HOURS, sets_of_weights * for_each_set)
 
 
 def context_needed(benchmark: Plan | ExternalBenchmark) -> int:

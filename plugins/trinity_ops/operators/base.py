@@ -86,9 +86,7 @@ class JobRequest(NamedTuple):
     words: list[str]  # what follows `trinity-ops`
     seconds: float  # the longest that it may take
     node_selector: Mapping[str, str]
-    gpus: int = 0  # that its own process reserves
     stays_up: bool = False
-    result_expires: bool = False  # so a later try must not take it up
 
 
 class RayJobOperator(BaseOperator):
@@ -193,7 +191,7 @@ class RayJobOperator(BaseOperator):
         is_retry = known["max_tries"] == context["ti"].max_tries
         if not earlier.ended:
             usable = is_retry  # the trigger is about to stop a cleared task's job
-        elif earlier.status != "SUCCEEDED" or job.stays_up or job.result_expires:
+        elif earlier.status != "SUCCEEDED" or job.stays_up:
             usable = False
         else:  # a cleared task runs again, unless that would throw away finished work whose result it never got
             usable = is_retry or (not known.get("collected") and known.get("after") == self._upstream_jobs(context))
@@ -213,7 +211,7 @@ class RayJobOperator(BaseOperator):
         origin = origin_of(context)
         command = job_command(job_id, job.words, origin)
         metadata = origin | {"task_id": self.task_id, "run_after": context["dag_run"].run_after.isoformat()}
-        RayHook(self.ray_conn_id).run(lambda jobs: jobs.submit(job_id, command, job.gpus, job.node_selector, metadata))
+        RayHook(self.ray_conn_id).run(lambda jobs: jobs.submit(job_id, command, job.node_selector, metadata))
         self.log.info("Submitted the Ray job %s", job_id)
         return job_id
 

@@ -6,12 +6,15 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from trinity_ops.config.checkpoint_options import MAX_STEPS
 from trinity_ops.config.documents import parse
 from trinity_ops.config.names import CODE
 from trinity_ops.config.options import Options
 from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.operators.base import RayJobOperator, flags, new_run_dir, purpose_of, refuse_backfill, send_plan
+
+MERGE_SECONDS = 1800  # for one step of a large model, on slow storage
 
 
 class _MakesRunFolder(RayJobOperator):
@@ -88,7 +91,14 @@ class PrepareCheckpointOperator(_MakesRunFolder):
 
     stage = "prepare"
 
+    def __init__(self, **kwargs: Any) -> None:
+        self._has_own_limit = "time_limit" in kwargs
+        super().__init__(**kwargs)
+
     def arguments(self, context: Context) -> list[str]:
         site, conf = load_site(), context["dag_run"].conf if self.use_conf else None
         plan = plan_checkpoint(site, {**(self.options or {}), **(conf or {})}, "the run's options", purpose_of(context))
+        if plan.checkpoint and not self._has_own_limit:
+            merges = MAX_STEPS if plan.checkpoint.steps == "all" else len(plan.checkpoint.steps)
+            self.time_limit = max(self.time_limit, merges * MERGE_SECONDS)
         return self._send(context, site, plan)

@@ -9,63 +9,35 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context
 
 from trinity_ops.base.errors import OpsError, Transient
-from trinity_ops.cluster.leases import LONGEST_WAIT_SECONDS
 from trinity_ops.config.documents import parse
 from trinity_ops.config.options import Options
 from trinity_ops.config.run_plan import plan_evaluation
 from trinity_ops.config.secret_guard import refuse_secret_arguments
 from trinity_ops.config.site import load_site
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.operators.base import HOUR, JOB, JobRequest, RayJobOperator, flags, reporting_cause, run_id_of
+from trinity_ops.operators.base import HOUR, JobRequest, RayJobOperator, flags, reporting_cause, run_id_of
 
-_OWN_SERVER, _ACQUIRE = "server_job", "acquire_job"
-
-
-class _StartsServer(RayJobOperator):
-    """Starts a server in two jobs. The first waits for the GPUs, as Ray fails a job that it cannot place soon."""
-
-    _server_key: str  # in the task's state store
-    _when_serving: str  # the method that gets the server's event
-
-    def _server_job(self, context: Context) -> JobRequest:
-        raise NotImplementedError
-
-    def _start_server(self, context: Context) -> None:
-        server = self._server_job(context)
-        if job_id := self._reattach(context, server, self._server_key):  # it has its GPUs
-            self._defer_to(job_id, server, self._when_serving)
-        else:
-            self._start_and_defer(context, _acquire_job(server), key=_ACQUIRE, then="gpus_are_free")
-
-    def gpus_are_free(self, context: Context, event: dict[str, Any]) -> None:
-        self._result_of(context, event, _ACQUIRE)
-        with reporting_cause(context):
-            self._start_and_defer(context, self._server_job(context), key=self._server_key, then=self._when_serving)
+_OWN_SERVER = "server_job"  # in the task's state store
 
 
-def _acquire_job(server: JobRequest) -> JobRequest:
-    """Return the job that waits until `server` can be placed. It is the same command, with `--acquire`."""
-    after_stage = server.words.index(VllmServeOperator.stage) + 1
-    wanted = json.dumps({"gpus": server.gpus, "node_selector": dict(server.node_selector)})
-    words = [*server.words[:after_stage], *flags(acquire=wanted), *server.words[after_stage:]]
-    return JobRequest(words, server.seconds + LONGEST_WAIT_SECONDS, load_site().node_selector, result_expires=True)
-
-
-class VllmServeOperator(_StartsServer):
+class VllmServeOperator(RayJobOperator):
     """Queue for the GPUs, start vLLM, and succeed once it answers. It runs until it is stopped, or until `time_limit`.
+
+    A run folder gets a replica on all the GPUs of its run, and any other model gets one. `node_selector` places them.
 
     :param model: a model's folder on the cluster, a hub name, or a run folder, whose settings are then the defaults.
     :param profile: `gpu` or `cpu`. Default: `gpu`.
     :param dtype: the precision to serve in. Default: vLLM's choice, or float32 on `cpu`.
     :param max_model_len: the longest prompt plus reply, in tokens.
-    :param tp_size: the GPUs to reserve and spread the model over.
+    :param tp_size: the GPUs of each replica. Default: 1.
     :param port: the port to listen on. Default: a free one.
     :param vllm_arguments: more flags for `vllm serve`.
+    :param start_on_base: start on a run's base model, and so before its merge has ended. Evaluate with `run_weights`.
     """
 
     stage = "serve"
     stays_up = True
-    _server_key, _when_serving = JOB, "execute_complete"
+    waits_for_gpus = True
     template_fields: Sequence[str] = (
         *RayJobOperator.template_fields,
         *("model", "profile", "dtype", "max_model_len", "tp_size", "port", "vllm_arguments"),
@@ -78,9 +50,10 @@ class VllmServeOperator(_StartsServer):
         profile: str | None = None,
         dtype: str | None = None,
         max_model_len: int | None = None,
-        tp_size: int = 1,
+        tp_size: int | None = None,
         port: int | None = None,
         vllm_arguments: Sequence[str] = (),
+        start_on_base: bool = False,
         time_limit: float = 7 * HOUR,  # outlasts an evaluation's limit
         **kwargs: Any,
     ) -> None:
@@ -92,33 +65,29 @@ class VllmServeOperator(_StartsServer):
         self.tp_size = tp_size
         self.port = port
         self.vllm_arguments = vllm_arguments
+        self.start_on_base = start_on_base
 
     def arguments(self, context: Context) -> list[str]:
         refuse_secret_arguments(list(self.vllm_arguments), "vllm_arguments")
         settings = flags(profile=self.profile, dtype=self.dtype, max_model_len=self.max_model_len, tp_size=self.tp_size)
         return [
             *settings,
-            *flags(port=self.port, lease=self._own_lease(context)),
+            *flags(port=self.port, lease=self._own_lease(context), node_selector=json.dumps(self.node_selector or {})),
+            *(["--start-on-base"] if self.start_on_base else []),
             *(f"--vllm-argument={flag}" for flag in self.vllm_arguments),
             "--",
             self.model,
         ]
 
     def job(self, context: Context) -> JobRequest:
-        return super().job(context)._replace(gpus=int(self.tp_size))
-
-    def _server_job(self, context: Context) -> JobRequest:
-        return self.job(context)
+        """The job itself only waits and watches, and runs where the site's other jobs do."""
+        return super().job(context)._replace(node_selector=load_site().node_selector)
 
     def _own_lease(self, context: Context) -> PurePosixPath | None:
         """Return the name under which a server that belongs to no run queues with the site's runs."""
         if self.run_dir or not (run_root := load_site().run_root):
             return None
         return PurePosixPath(run_root, f"server-{run_id_of(context, self.task_id)}")
-
-    def execute(self, context: Context) -> None:
-        with reporting_cause(context):
-            self._start_server(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         return super().execute_complete(context, event) | {"request": self.job(context)._asdict()}
@@ -146,7 +115,7 @@ class VllmStopOperator(BaseOperator):
             RayHook(self.ray_conn_id).run(lambda jobs: jobs.stop(self.server["job_id"]))
 
 
-class EvaluateOperator(_StartsServer):
+class EvaluateOperator(RayJobOperator):
     """Run a benchmark's held-out episodes against a server. Returns the scores.
 
     :param benchmark: a run folder, whose settings and tasks are used, or a benchmark's name.
@@ -158,7 +127,6 @@ class EvaluateOperator(_StartsServer):
     """
 
     stage = "evaluate"
-    _server_key, _when_serving = _OWN_SERVER, "server_is_back"
     template_fields: Sequence[str] = (
         *RayJobOperator.template_fields,
         *("benchmark", "server", "out", "weights", "options"),
@@ -190,6 +158,7 @@ class EvaluateOperator(_StartsServer):
         passed_on = {"profile": options.profile} if plan else options.given()  # with a run folder, the job refuses them
         return [
             *flags(base_url=self.server["base_url"], model=self.server["model"], out=self.out, plan=plan, **passed_on),
+            *flags(replicas=json.dumps(self.server["replicas"]) if "replicas" in self.server else None),
             *(f"--weights={label}={folder}" for label, folder in (self.weights or {}).items()),
             *(["--run-weights"] if self.run_weights else []),
             *("--", self.benchmark),
@@ -200,22 +169,20 @@ class EvaluateOperator(_StartsServer):
         with reporting_cause(context):
             if "job_id" not in self.server:
                 self._start_and_defer(context, self.job(context))
-            elif node := self._servers_node():
+            elif self._server_is_running():
                 # When a DAG run times out, Airflow skips the teardown.
-                self._evaluate_on(context, node, companion=self.server["job_id"] if self.dag.dagrun_timeout else None)
+                self._evaluate(context, companion=self.server["job_id"] if self.dag.dagrun_timeout else None)
             else:
                 self.log.warning("The vLLM server is no longer running. Starting another for this task")
-                self._start_server(context)
-
-    def _server_job(self, context: Context) -> JobRequest:
-        return JobRequest(**self.server["request"])
+                request = JobRequest(**self.server["request"])
+                self._start_and_defer(context, request, key=_OWN_SERVER, then="server_is_back")
 
     def server_is_back(self, context: Context, event: dict[str, Any]) -> None:
         self.server = self._result_of(context, event, _OWN_SERVER)
         with reporting_cause(context):
-            if not (node := self._servers_node()):
+            if not self._server_is_running():
                 raise Transient("The vLLM server ended just after it was started again.")
-            self._evaluate_on(context, node, companion=self.server["job_id"])
+            self._evaluate(context, companion=self.server["job_id"])
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
         if "error" in event and "job_id" in self.server:  # "connection error" says little if the server died
@@ -223,15 +190,17 @@ class EvaluateOperator(_StartsServer):
                 server_id = event.get("companion") or self.server["job_id"]
                 if died := RayHook(self.ray_conn_id).run(lambda jobs: jobs.log(server_id), patient=False).error:
                     event = event | {"error": f"{died}. Then: {event['error']}"}
-                elif not event.get("companion") and not self._servers_node():  # its node was lost
+                elif not event.get("companion") and not self._server_is_running():  # its node was lost
                     event = event | {"error": f"The vLLM server is gone. Then: {event['error']}", "transient": True}
         return super().execute_complete(context, event)
 
-    def _servers_node(self) -> str | None:
+    def _server_is_running(self) -> bool:
         server = RayHook(self.ray_conn_id).run(lambda jobs: jobs.job(self.server["job_id"]))
-        return server.node_id if server and not server.ended else None
+        return bool(server and not server.ended)
 
-    def _evaluate_on(self, context: Context, node: str, companion: str | None = None) -> None:
-        """Submit the job to the server's node, because our server listens on loopback."""
-        job = self.job(context)._replace(node_selector={"ray.io/node-id": node})
+    def _evaluate(self, context: Context, companion: str | None) -> None:
+        """Submit the job. It runs beside a lone replica, which listens on loopback, and reaches several through Ray."""
+        job = self.job(context)
+        if len(self.server["replicas"]) == 1:
+            job = job._replace(node_selector={"ray.io/node-id": self.server["node_id"]})
         self._start_and_defer(context, job, companion=companion)

@@ -110,7 +110,8 @@ class Scores(BaseModel):
     sampling: Sampling | None  # None for an external benchmark
     models: dict[str, ModelScores]
     change: Change | None
-    serving: ServingSpeed | None
+    serving: ServingSpeed | None  # of one replica
+    replicas: int = 1
     resumed: bool
     unstated: list[str] = Field(default_factory=list)  # the settings that the endpoint would not take
 

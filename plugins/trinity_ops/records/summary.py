@@ -75,7 +75,8 @@ class Results(BaseModel):
         seconds = self.stage_seconds
         if not (nodes and gpus_each and {"train", "evaluate"} <= seconds.keys()):
             return None
-        serving_gpus = self.settings.get(f"{ENGINE}.tensor_parallel_size", 1)
+        replicas = self.trained.scores.replicas if self.trained else 1
+        serving_gpus = replicas * self.settings.get(f"{ENGINE}.tensor_parallel_size", 1)
         serving_seconds = seconds.get("serve", 0) + seconds["evaluate"]
         return float(nodes * gpus_each * seconds["train"] + serving_gpus * serving_seconds) / 3600
 

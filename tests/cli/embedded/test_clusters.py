@@ -88,27 +88,10 @@ def test_a_users_benchmark_runs_with_each_job_in_its_place(head, run_on, tmp_pat
         actors = ask(head, "/api/v0/actors?detail=1&limit=1000")["data"]["result"]["result"]
         assert command.process.wait(600) == 0, command.output
 
-    stages = {
-        job["submission_id"]: "acquire" if "--acquire" in job["entrypoint"] else job["submission_id"].split("-")[1]
-        for job in ask(head, "/api/jobs/")
-        if job["submission_id"]
-    }
-    jobs = {stage: ask(head, f"/api/jobs/{job}") for job, stage in stages.items()}
+    jobs = {job["submission_id"].split("-")[1]: job for job in ask(head, "/api/jobs/") if job["submission_id"]}
     assert {stage: job["driver_node_id"] for stage, job in jobs.items()} == {
-        **dict.fromkeys(("configure", "train", "merge", "acquire", "analyze", "publish"), on_head),
-        **dict.fromkeys(("serve", "evaluate"), on_worker),
-    }
-    supervisors = {
-        stages[a["name"].partition("_job_actor_")[2]]: a["required_resources"]
-        for a in actors
-        if a["class_name"] == "JobSupervisor"
-    }
-    assert {stage: held.get("GPU", 0) for stage, held in supervisors.items()} == {
-        "configure": 0,
-        "train": 0,
-        "merge": 0,
-        "acquire": 0,
-        "serve": 1,
+        **dict.fromkeys(("configure", "train", "merge", "serve", "analyze", "publish"), on_head),
+        "evaluate": on_worker,
     }
     holding_gpus = [a for a in actors if a["class_name"].endswith(("WorkerDict", "vLLMRolloutModel"))]
     assert [actor["node_id"] for actor in holding_gpus] == [on_worker, on_worker]

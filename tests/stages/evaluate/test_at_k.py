@@ -16,6 +16,7 @@ from trinity_ops.records.scores import Scores
 from trinity_ops.stages.evaluate.at_k import at_k
 from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.suite import Target
+from trinity_ops.stages.serve.endpoints import Address
 from trinity_ops.verdict.statistics import share
 
 
@@ -60,7 +61,7 @@ def evaluated(out, reply, **options):
 
     plan = plan_for("guru_math", eval_taskset_path=str(DATA / "reported/taskset_repeated"), **options)
     with scripted_server(reply) as server:
-        evaluate([WorkflowSuite(plan, held_out(plan), None, out)], Target(server.base_url, "m", 8), {})
+        evaluate([WorkflowSuite(plan, held_out(plan), None, out)], Target(Address(server.base_url, "m"), 8), {})
     return json.loads((out / "scores.json").read_text()), server.chats
 
 

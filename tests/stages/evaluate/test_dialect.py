@@ -12,6 +12,7 @@ from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
 from trinity_ops.stages.serve import restarts
+from trinity_ops.stages.serve.endpoints import Address
 
 pytestmark = pytest.mark.lengthy
 
@@ -26,7 +27,7 @@ def run(tmp_path):
         plan = plan_for(benchmark, **options)
         with scripted_server(lambda request, _: refusal(request) or RIGHT, tokenizes=False) as server:
             suite = WorkflowSuite(plan, tasks or held_out(plan), None, tmp_path)
-            evaluate([suite], Target(server.base_url, "m", 2), {})
+            evaluate([suite], Target(Address(server.base_url, "m"), 2), {})
         return Scores.model_validate_json((tmp_path / "scores.json").read_text()), server.chats
 
     return against

@@ -16,6 +16,7 @@ from trinity_ops.stages.evaluate import endpoint
 from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
+from trinity_ops.stages.serve.endpoints import Address
 
 pytestmark = pytest.mark.lengthy
 
@@ -28,7 +29,7 @@ def run(tmp_path):
     def against(reply, plan=None, tasks=None):
         with scripted_server(reply) as server:
             suite = WorkflowSuite(plan or countdown(profile="cpu"), tasks or {"test": [ROW]}, None, tmp_path)
-            return evaluate([suite], Target(server.base_url, "m", 4), {})[suite.name].last
+            return evaluate([suite], Target(Address(server.base_url, "m"), 4), {})[suite.name].last
 
     return against
 

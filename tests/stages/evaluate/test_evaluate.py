@@ -3,34 +3,25 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
 from tests.support.plans import countdown, held_out
+from tests.support.replicas import always_adds, save_weights
 from tests.support.scripted_server import scripted_server
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.models import weights_digest
 from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
+from trinity_ops.stages.serve.endpoints import Address
 from trinity_ops.stages.serve.speed import Load
 
 pytestmark = pytest.mark.lengthy
 
 
-def always_adds(request, server):
-    """Right for half of the easy puzzles."""
-    _, first, second = re.findall(r"\d+", request["messages"][-2]["content"])
-    return f"{first} + {second}"
-
-
 @pytest.fixture
 def weights(tmp_path):
-    for value, label in enumerate(("base", "trained")):
-        (tmp_path / label).mkdir()
-        save_file({"w": np.full(2, value)}, tmp_path / label / "model.safetensors")
-    return {label: tmp_path / label for label in ("base", "trained")}
+    return save_weights(tmp_path, ("base", "trained"))
 
 
 @pytest.fixture
@@ -38,7 +29,9 @@ def run(tmp_path):
     def against(server, weights=None, load=None, shared_base=None, out="out", **options):
         plan = countdown(**{"profile": "cpu", "eval_limit": 10} | options)
         suite = WorkflowSuite(plan, held_out(plan), "the template", tmp_path / out)
-        return evaluate([suite], Target(server.base_url, "m", 10, shared_base), weights or {}, load)["countdown"]
+        return evaluate([suite], Target(Address(server.base_url, "m"), 10, shared_base), weights or {}, load)[
+            "countdown"
+        ]
 
     return against
 
@@ -94,12 +87,12 @@ def test_a_swap_that_does_nothing_is_caught(run, weights):
 
 def test_a_swap_by_someone_else_is_caught_and_its_episodes_are_not_reused(run, weights, tmp_path):
     def meddle(request, server):
-        server.loaded = "trained"
+        server.loaded = "base"
         return "?"
 
-    with scripted_server(meddle) as server, pytest.raises(OpsError, match="answers as the trained weights"):
+    with scripted_server(meddle) as server, pytest.raises(OpsError, match="no longer answers as the trained weights"):
         run(server, weights)
-    assert not (tmp_path / "out/base.jsonl").exists()
+    assert not (tmp_path / "out/trained.jsonl").exists()
 
 
 def test_a_passing_failure_is_retried(run):
@@ -150,19 +143,19 @@ def test_an_interrupted_evaluation_resumes_and_a_finished_one_starts_anew(run, w
 
     with scripted_server(dies_midway) as server, pytest.raises(OpsError, match="could not be run"):
         run(server, weights, eval_limit=30)
-    trained = tmp_path / "out/trained.jsonl"
-    finished = sum(row["success"] is not None for row in episodes(trained))
-    trained.write_text(trained.read_text() + '{"taskset": "te')
+    base = tmp_path / "out/base.jsonl"
+    finished = sum(row["success"] is not None for row in episodes(base))
+    base.write_text(base.read_text() + '{"taskset": "te')
     with scripted_server(always_adds) as server:
         scores = run(server, weights, eval_limit=30)
         assert 0 < len(server.chats) == 30 - finished < 30 and scores.resumed
-        assert [row["task"] for row in episodes(trained)] == list(range(30))
+        assert [row["task"] for row in episodes(base)] == list(range(30))
         again = run(server, weights, eval_limit=30)
     assert len(server.chats) == 90 - finished and not again.resumed and again.models == scores.models
 
 
 def test_episodes_of_other_weights_or_settings_are_not_resumed(run, weights, tmp_path):
-    for change in ({"eval_samples": 2}, {"weights": {"base": weights["trained"]}}):
+    for change in ({"eval_samples": 2}, {"weights": {"trained": weights["base"]}}):
         with (
             scripted_server(lambda *asked: 500 if len(server.chats) > 12 else always_adds(*asked)) as server,
             pytest.raises(OpsError),

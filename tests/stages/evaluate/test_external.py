@@ -16,6 +16,7 @@ from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.external_suite import ExternalSuite
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.serve import restarts
+from trinity_ops.stages.serve.endpoints import Address
 
 WRITES_ROWS = """
 import json, os, sys
@@ -28,7 +29,7 @@ with open("results.jsonl", "w") as file:
 
 def score(out, benchmark, model="m"):
     suite = ExternalSuite(benchmark, out)
-    return evaluate([suite], Target("http://127.0.0.1:9/v1", model), {})[benchmark.name].last
+    return evaluate([suite], Target(Address("http://127.0.0.1:9/v1", model)), {})[benchmark.name].last
 
 
 def program(source, *arguments, **settings):
@@ -88,7 +89,9 @@ def test_rows_from_while_the_server_was_down_are_not_kept(tmp_path, monkeypatch)
         return "m-1"
 
     (rows := tmp_path / "rows.json").write_text(json.dumps({"results.jsonl": [1, 0]}))
+    monkeypatch.setattr(restarts, "is_ours", lambda _: True)
     monkeypatch.setattr(restarts, "current_name", dies_during_the_first_try)
+    monkeypatch.setattr(restarts, "answers", lambda _, name, __: name == "m-1")
     assert score(tmp_path / "out", writes(rows, 2)).solved.value == 1
 
 

@@ -13,6 +13,7 @@ from trinity_ops.config.site import Site
 from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
+from trinity_ops.stages.serve.endpoints import Address
 from trinity_ops.verifiers.mathematics import reference_of
 
 pytestmark = pytest.mark.lengthy
@@ -22,7 +23,7 @@ def run_policy(plan, policy, out):
     """`policy(messages)` gives the reply. Returns the scores and the episodes."""
     with scripted_server(lambda request, _: policy(request["messages"])) as server:
         suite = WorkflowSuite(plan, held_out(plan), None, out)
-        scores = evaluate([suite], Target(server.base_url, "m", 4), {})[plan.benchmark].models["model"]
+        scores = evaluate([suite], Target(Address(server.base_url, "m"), 4), {})[plan.benchmark].models["model"]
     return scores, [json.loads(line) for line in (out / "model.jsonl").read_text().splitlines()]
 
 

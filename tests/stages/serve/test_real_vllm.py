@@ -170,10 +170,11 @@ def test_after_a_swap_the_server_computes_with_the_new_weights(server, model, tm
     }
     save_file(weights, changed / "model.safetensors")
     swapper = WeightSwapper({"base": model, "trained": changed})
-    swapper.identify(server.base_url, server.name)
+    swapper.connect(server.base_url, server.name)
     for label, folder in (("trained", changed), ("base", model)):
-        with swapper.loaded(label):
-            assert_agrees_with_transformers(server, folder, [40])
+        assert swapper.load(label) > 0
+        assert_agrees_with_transformers(server, folder, [40])
+        swapper.check()
 
 
 @pytest.mark.slow

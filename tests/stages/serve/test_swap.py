@@ -5,7 +5,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.stages.serve.swap import WeightSwapper
+from trinity_ops.stages.serve.swap import check_swaps_are_whole
 
 HEAD, EXPERT = "lm_head.weight", "model.layers.0.mlp.experts.0.down_proj.weight"
 FUSED = "model.layers.0.mlp.experts.down_proj"
@@ -31,10 +31,12 @@ def save(folder, names, **config):
 def test_weights_that_a_swap_would_load_only_in_part_are_refused(tmp_path, names, config, message):
     trained = save(tmp_path / "trained", [HEAD, EXPERT], tie_word_embeddings=False)
     with pytest.raises(OpsError, match=message):
-        WeightSwapper({"base": save(tmp_path / "base", names, **config), "trained": trained})
+        check_swaps_are_whole({"base": save(tmp_path / "base", names, **config), "trained": trained})
 
 
 def test_a_published_base_may_have_fused_experts_that_vllm_reads_and_more_tensors(tmp_path):
     base = save(tmp_path / "base", [FUSED, HEAD, "mtp.fc.weight"], model_type="qwen3_5_moe")
     trained = save(tmp_path / "trained", [EXPERT], model_type="qwen3_5_moe", tie_word_embeddings=True)
-    assert len(set(WeightSwapper({"base": base, "trained": trained}).digests.values())) == 2
+    check_swaps_are_whole({"base": base, "trained": trained})
+    with pytest.raises(OpsError, match="model_type"):
+        check_swaps_are_whole({"base": base, "trained": save(tmp_path / "other", [EXPERT])})

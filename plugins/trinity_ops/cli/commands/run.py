@@ -39,11 +39,15 @@ def run(
         raise OpsError(f"Name a benchmark: {', '.join(site.benchmark_names())}.")
     if flags["checkpoint"]:
         dag, conf = CHECKPOINT_RUNS, checkpoint_options_from(flags)
-        needs = Needs(str(plan_checkpoint(site, conf, "the flags").profile), nodes=1, gpus_each=1)
+        profile = plan_checkpoint(site, conf, "the flags").profile or "gpu"
+        needs = Needs(profile, conf.get("node_num", 1), conf.get("gpu_per_node", 1))
         if not ray_url:  # this machine is the cluster, so it need not be started to find out
+            from trinity_ops.cluster.ray_internals import count_local_gpus
             from trinity_ops.stages.configure.checkpoint import check_name
 
             check_name(conf["checkpoint"])
+            site.profile, site.node_num = profile, pod.world_size if pod else 1
+            site.gpu_per_node = max(1, count_local_gpus()) if profile == "gpu" else 1
     else:
         dag, *more = flags["benchmarks"]
         given = {name: flags[name] for name in Options.model_fields}

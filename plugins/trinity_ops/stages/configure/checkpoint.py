@@ -6,7 +6,7 @@ from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.families import text_config
 from trinity_ops.base.files import absolute
-from trinity_ops.config.checkpoint_options import CheckpointOptions
+from trinity_ops.config.checkpoint_options import MAX_STEPS, CheckpointOptions
 from trinity_ops.cpu import support
 from trinity_ops.records.run import Run, Weights
 from trinity_ops.records.run_folder import RunFolder
@@ -17,8 +17,6 @@ from trinity_ops.store.download import download
 from trinity_ops.store.manifest import MODEL
 from trinity_ops.store.naming import locate_run, may_name_run
 from trinity_ops.store.stored_run import StoredRun
-
-MAX_STEPS = 200  # each is a whole model on disk
 
 
 def check_name(name: str) -> None:
@@ -38,6 +36,7 @@ def check_name(name: str) -> None:
 def add_checkpoint(run: Run, wanted: CheckpointOptions) -> None:
     server = run.require_server()
     run.weights = gather_weights(wanted, run.folder, server.merge_dtype, run.store)
+    server.fit_to(run.plan, len(run.weights))
     model = next(iter(run.weight_folders().values()))
     config = models.model_config(model)
     is_classifier = any("Classification" in name for name in config.get("architectures") or ())

@@ -13,7 +13,9 @@ from trinity_ops.base.secrets import mask
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import Sampling
+from trinity_ops.stages.evaluate.suite import Target, muted_stdout
 from trinity_ops.stages.evaluate.workers import workers
+from trinity_ops.stages.serve.endpoints import Address
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +30,11 @@ def rehearse(plan: Plan, taskset: str, row: Row) -> None:
     """Raise what would be an episode's error in evaluation. The episode need not be solved."""
     log.info("Running one scripted episode")
     with (
+        muted_stdout(),
         _scripted_endpoint(plan.scripted_reply or DEFAULT_REPLY) as base_url,
-        workers(plan, base_url, MODEL, Sampling.of(plan, None), concurrency=1) as run_all,
+        workers(plan, Sampling.of(plan, None), Target(Address(base_url, MODEL), concurrency=1)) as run,
     ):
-        (episode,) = run_all([(Episode(taskset=taskset, task=0, sample=0), row)])
+        episode = run(Episode(taskset=taskset, task=0, sample=0), row)
     if episode.error:
         raise (Transient if _MAY_PASS.match(episode.error) else OpsError)(
             f"A scripted episode on the first task of {taskset} failed: {mask(episode.error).rstrip('.')}. "

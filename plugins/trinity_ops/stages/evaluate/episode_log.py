@@ -1,10 +1,10 @@
 """One model's episodes on one benchmark, on disk as they end, so that an interrupted evaluation can go on."""
 
 import logging
-import time
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
@@ -16,7 +16,6 @@ from trinity_ops.stages.evaluate.suite import UNKNOWN_SET, Key, key_of
 
 log = logging.getLogger(__name__)
 
-PROGRESS_SECONDS = 15
 MAX_ERRORS, MAX_ERROR_SHARE = 10, 0.02
 
 
@@ -31,9 +30,10 @@ class EpisodeLog:
         self.path, self.identity, self._total = path, identity, total
         self.finished: dict[Key, Episode] = {}  # without their transcripts, which are on disk
         self.errors: list[Episode] = []
+        self._file: BinaryIO | None = None  # stays open, as closing it would wait for the network's storage
         self._marker = path.with_name(f".{path.stem}.unfinished")
         if path.exists() and self._marker.exists() and self._marker.read_text() == identity:
-            self.forget_errors()
+            self._take_over()
             log.info("%s: resuming after %d of %d episodes", path.stem, len(self.finished), total)
         else:
             self.discard()
@@ -44,11 +44,8 @@ class EpisodeLog:
     def is_full(self) -> bool:
         return len(self.finished) == self._total
 
-    def forget_errors(self) -> None:
+    def _take_over(self) -> None:
         """Drop the episodes that had an error, so that they run again, and a last line that a crash cut off."""
-        self.errors, self.finished = [], {}
-        if not self.path.exists():
-            return
         with atomic_file(self.path) as kept, kept.open("wb") as file:
             for episode in read_episodes(self.path):
                 if not episode.error:
@@ -56,26 +53,22 @@ class EpisodeLog:
                     self._count(episode)
 
     def discard(self) -> None:
+        self.close_file()
         self.errors, self.finished, self.resumed = [], {}, False
         if earlier := set_aside([self.path], self.path.parent / "earlier_tries"):
             log.warning("Earlier episodes are kept in %s", earlier)
 
     def add(self, episodes: Iterable[Episode], weights: str | None) -> None:
-        reported = time.monotonic()
-        with self.path.open("ab") as file:
-            for episode in episodes:
-                episode.weights = weights
-                episode.error, episode.messages = mask_values([episode.error, episode.messages])
-                file.write(episode.line())
-                file.flush()
-                self._count(episode)
-                self._check_errors(self.errors, self._total, "episodes")
-                if time.monotonic() - reported > PROGRESS_SECONDS:
-                    log.info("%s: %d/%d episodes", self.path.stem, len(self.finished), self._total)
-                    reported = time.monotonic()
-        self._check_each_set()
+        self._file = self._file or self.path.open("ab")
+        for episode in episodes:
+            episode.weights = weights
+            episode.error, episode.messages = mask_values([episode.error, episode.messages])
+            self._file.write(episode.line())
+            self._file.flush()
+            self._count(episode)
+            self._check_errors(self.errors, self._total, "episodes")
 
-    def _check_each_set(self) -> None:
+    def check_each_set(self) -> None:
         """Hold each set to the cap too, or a small one could vanish within the allowance of a large one."""
         finished = Counter(episode.taskset for episode in self.finished.values())
         for taskset in sorted({episode.taskset for episode in self.errors} - {UNKNOWN_SET}):
@@ -93,8 +86,13 @@ class EpisodeLog:
                 f"{first.taskset}: {first.error} ({len(self.finished)} finished, and are kept in {self.path})"
             )
 
-    def close(self) -> None:
-        """Mark the log as finished, so that the next evaluation starts anew."""
+    def close_file(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+    def mark_finished(self) -> None:
+        """Have the next evaluation start anew."""
         self._marker.unlink(missing_ok=True)
 
     def _count(self, episode: Episode) -> None:

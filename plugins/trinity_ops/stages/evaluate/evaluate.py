@@ -1,138 +1,106 @@
-"""The evaluate stage: every benchmark for each set of weights, on one server, with every episode kept."""
+"""The evaluate stage: every benchmark for each set of weights, on all replicas, with every episode kept."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.files import json_digest, set_aside, write_atomically
-from trinity_ops.records.episode import Episode
+from trinity_ops.base.files import set_aside, write_atomically
 from trinity_ops.records.run_folder import BASE
-from trinity_ops.records.scores import SCORES_FILE, ModelScores, Score, Scores, ServingSpeed
-from trinity_ops.stages.evaluate.at_k import at_k
-from trinity_ops.stages.evaluate.episode_log import EpisodeLog
-from trinity_ops.stages.evaluate.shared_episodes import sharing
-from trinity_ops.stages.evaluate.suite import EvalSuite, Target
-from trinity_ops.stages.serve import restarts
-from trinity_ops.stages.serve.speed import Load, measure_speed
-from trinity_ops.stages.serve.swap import WeightSwapper, WrongWeights
+from trinity_ops.records.scores import SCORES_FILE, Scores, ServingSpeed
+from trinity_ops.stages.evaluate.backlog import Backlog
+from trinity_ops.stages.evaluate.dispatch import Dispatcher
+from trinity_ops.stages.evaluate.replica import Replica
+from trinity_ops.stages.evaluate.suite import EvalSuite, Target, muted_stdout
+from trinity_ops.stages.serve.speed import Load
+from trinity_ops.stages.serve.swap import check_swaps_are_whole
 from trinity_ops.verdict import statistics
 
 log = logging.getLogger(__name__)
 
 AS_SERVED = "model"  # the label when no weights are swapped in
 
-_Logs = dict[str, dict[str, EpisodeLog]]  # by the weights' label, then by suite
-
 
 def evaluate(
     suites: Sequence[EvalSuite], target: Target, weights: Mapping[str, Path], load: Load | None = None
 ) -> dict[str, Scores]:
-    """Score each of `weights` in turn or, if there are none, whatever the endpoint serves. `load` times the server."""
-    swapper = WeightSwapper(weights) if weights else None
-    digests: Mapping[str, str | None] = swapper.digests if swapper else {AS_SERVED: None}
-    logs: _Logs = {label: {} for label in digests}
+    """Score each of `weights` or, if there are none, whatever the endpoint serves. `load` times one replica."""
+    check_swaps_are_whole(weights)
     for suite in suites:
         set_aside([suite.out / SCORES_FILE], suite.out / "earlier_tries")
-        for label, digest in digests.items():
-            identity = json_digest([suite.settings, digest or [target.base_url, target.model]])
-            logs[label][suite.name] = EpisodeLog(suite.out / f"{label}.jsonl", suite.episodes, identity)
+    endpoint = target.address[:2]
+    backlogs = [
+        Backlog(label, suites, endpoint, target.shared_base if label == BASE else None)
+        for label in weights or [AS_SERVED]
+    ]
+    with ExitStack() as stack:
+        for backlog in backlogs:
+            stack.enter_context(backlog)
+        replicas = stack.enter_context(_replicas(suites, target, weights))
+        # The last weights first. A server starts on the first, so loading any other proves that swaps take.
+        dispatcher = Dispatcher(backlogs[::-1], target.concurrency, swaps=bool(weights))
+        waits_for = " or ".join(suite.describe_wait(target) for suite in suites)
+        idle = dispatcher.run(replicas, max(suite.stall_hours for suite in suites) * 3600, waits_for)
+        speed = _time(idle, load) if load else None
 
-    speed = _run_through_restarts(suites, logs, target, swapper, digests, load)
-    results = {}
-    for suite in suites:
-        own = {label: logs[label][suite.name] for label in digests}
-        outcomes = [list(each.finished.values()) for each in own.values()]
-        results[suite.name] = scores = Scores(
-            success_rule=suite.success_rule,
-            sampling=suite.sampling,
-            models={label: _model_scores(each, digests[label]) for label, each in own.items()},
-            change=statistics.change(outcomes[0], outcomes[-1]) if len(outcomes) > 1 else None,
-            serving=speed,
-            resumed=any(each.resumed for each in own.values()),
-            unstated=sorted({name for episodes in outcomes for episode in episodes for name in episode.unstated}),
-        )
-        write_atomically(suite.out / SCORES_FILE, scores.model_dump_json(indent=2))
-    for each in _every(logs):
-        each.close()
+    _warn_of_identical_weights(backlogs)
+    results = {suite.name: _write_scores(suite, backlogs, speed, len(replicas)) for suite in suites}
+    for backlog in backlogs:
+        for kept in backlog.logs.values():
+            kept.mark_finished()
     return results
 
 
-def _every(logs: _Logs) -> list[EpisodeLog]:
-    return [each for own in logs.values() for each in own.values()]
+@contextmanager
+def _replicas(suites: Sequence[EvalSuite], target: Target, weights: Mapping[str, Path]) -> Iterator[list[Replica]]:
+    addresses = [target.address, *target.more_replicas]
+    on_each_node = Counter(address.node_id for address in addresses)
+    targets = [
+        replace(target, address=each, more_replicas=(), replicas_on_node=on_each_node[each.node_id])
+        for each in addresses
+    ]
+    with ExitStack() as stack:
+        if target.more_replicas and target.address.node_id:
+            from trinity_ops.stages.evaluate.remote_replica import remote_replicas  # a lone server needs no Ray
+
+            yield stack.enter_context(remote_replicas(suites, targets, weights))
+        else:
+            stack.enter_context(muted_stdout())
+            yield [stack.enter_context(closing(Replica(suites, each, weights))) for each in targets]
 
 
-def _run_through_restarts(
-    suites: Sequence[EvalSuite],
-    logs: _Logs,
-    target: Target,
-    swapper: WeightSwapper | None,
-    digests: Mapping[str, str | None],
-    load: Load | None,
-) -> ServingSpeed | None:
-    target = replace(target, model=restarts.current_name(target.base_url, target.model))
-    while True:
-        failure, speed = None, None
-        try:
-            if swapper:
-                swapper.identify(target.base_url, target.model)
-            for label, digest in digests.items():
-                with ExitStack() as stack:
-                    if label == BASE and target.shared_base:
-                        for kept in logs[label].values():
-                            stack.enter_context(sharing(kept, digest, target.shared_base))
-                    _run_missing(suites, logs[label], target, swapper, label, digest)
-            speed = measure_speed(target.base_url, target.model, load) if load else None
-        except OpsError as error:
-            failure = error
-        troubled = failure or any(each.errors for each in _every(logs))
-        if not troubled or (name := restarts.current_name(target.base_url, target.model)) == target.model:
-            if failure:
-                raise failure
-            return speed
-        log.warning("The server died and came back. Resuming")
-        target = replace(target, model=name)
-        for each in _every(logs):
-            each.forget_errors()
-
-
-def _run_missing(
-    suites: Sequence[EvalSuite],
-    logs: Mapping[str, EpisodeLog],
-    target: Target,
-    swapper: WeightSwapper | None,
-    label: str,
-    digest: str | None,
-) -> None:
-    if not (todo := [suite for suite in suites if not logs[suite.name].is_full]):
-        return
+def _time(replica: Replica, load: Load) -> ServingSpeed | None:
     try:
-        with swapper.loaded(label) if swapper else nullcontext():
-            for suite in todo:
-                kept = logs[suite.name]
-                if not suite.can_resume:
-                    kept.discard()
-                log.info("%s: running %d episodes of %s", label, suite.episodes - len(kept.finished), suite.name)
-                with closing(suite.run(target, label, set(kept.finished))) as episodes:
-                    kept.add(episodes, digest)
-                log.info("%s: solved %s", label, _model_scores(kept, digest).overall.solved.text(".1%"))
-    except WrongWeights:
-        for suite in todo:
-            logs[suite.name].discard()  # there is no telling which weights made them
-        raise
+        speed = replica.measure_speed(load)
+    except OpsError as error:
+        log.warning("Cannot time the server: %s", error)  # the scores are worth more than this
+        return None
+    log.info("The server gives %s", speed.text())
+    return speed
 
 
-def _model_scores(kept: EpisodeLog, digest: str | None) -> ModelScores:
-    outcomes = [*kept.finished.values(), *kept.errors]
-    tasksets = sorted({outcome.taskset for outcome in kept.finished.values()})
-    return ModelScores(
-        weights=digest,
-        overall=_score(outcomes),
-        by_taskset={name: _score([each for each in outcomes if each.taskset == name]) for name in tasksets},
+def _warn_of_identical_weights(backlogs: Sequence[Backlog]) -> None:
+    first_with: dict[str | None, str] = {}
+    for backlog in backlogs:
+        if (first := first_with.setdefault(backlog.digest, backlog.label)) != backlog.label:
+            log.warning("The %s and %s weights are identical", first, backlog.label)
+
+
+def _write_scores(suite: EvalSuite, backlogs: Sequence[Backlog], speed: ServingSpeed | None, replicas: int) -> Scores:
+    logs = [backlog.logs[suite.name] for backlog in backlogs]
+    outcomes = [list(kept.finished.values()) for kept in logs]
+    scores = Scores(
+        success_rule=suite.success_rule,
+        sampling=suite.sampling,
+        models={backlog.label: backlog.scores[suite.name] for backlog in backlogs},
+        change=statistics.change(outcomes[0], outcomes[-1]) if len(outcomes) > 1 else None,
+        serving=speed,
+        replicas=replicas,
+        resumed=any(kept.resumed for kept in logs),
+        unstated=sorted({name for episodes in outcomes for episode in episodes for name in episode.unstated}),
     )
-
-
-def _score(attempts: Sequence[Episode]) -> Score:
-    return statistics.score(attempts).model_copy(update={"at_k": at_k(attempts)})
+    write_atomically(suite.out / SCORES_FILE, scores.model_dump_json(indent=2))
+    return scores

@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from trinity_ops.base import models, provenance
-from trinity_ops.base.readers.json_lines import Row
 from trinity_ops.benchmarks.tasksets import Tasksets, read_tasks
 from trinity_ops.config.external import ExternalBenchmark
 from trinity_ops.config.plan import Plan
@@ -14,9 +13,9 @@ from trinity_ops.records.scores import Scores
 from trinity_ops.stages.evaluate.evaluate import evaluate
 from trinity_ops.stages.evaluate.external_suite import ExternalSuite
 from trinity_ops.stages.evaluate.suite import EvalSuite, Target
+from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
 from trinity_ops.stages.serve import restarts
 from trinity_ops.stages.serve.speed import LOADS, Load
-from trinity_ops.trinity_adapter import guarded_reward
 
 _TASK_CACHE = Path("~/.cache/trinity-ops")  # a run has its own, in the run root
 
@@ -34,7 +33,7 @@ def evaluate_run(
             suites.append(ExternalSuite(plan, folder))
         else:
             tasks = {each: list(read_tasks(run.held_out_file(name, each))) for each in run.held_out[name]}
-            suites.append(_workflow_suite(plan, tasks, models.chat_template(first_model), folder))
+            suites.append(WorkflowSuite(plan, tasks, models.chat_template(first_model), folder))
     if run.plan.trial and run.plan.training:
         code = provenance.packages_digest(run.plan.training.modules())
         target = replace(target, shared_base=run.folder.base_episodes / code)
@@ -52,19 +51,11 @@ def evaluate_benchmark(
     if isinstance(plan, ExternalBenchmark):
         suite: EvalSuite = ExternalSuite(plan, out)
     else:
-        suite = _workflow_suite(plan, Tasksets(plan, _TASK_CACHE.expanduser()).held_out(), None, out)
+        suite = WorkflowSuite(plan, Tasksets(plan, _TASK_CACHE.expanduser()).held_out(), None, out)
     return evaluate([suite], target, weights, _load(profile, target, speed))
 
 
 def _load(profile: str, target: Target, speed: bool | None) -> Load | None:
     """Return the load to time the server with. By default, only a server of ours is timed."""
-    is_timed = restarts.is_ours(target.model) if speed is None else speed
+    is_timed = restarts.is_ours_anywhere(target.address) if speed is None else speed
     return LOADS[profile] if is_timed else None
-
-
-def _workflow_suite(plan: Plan, tasks: Mapping[str, list[Row]], chat_template: str | None, out: Path) -> EvalSuite:
-    if (reward := plan.task_setting("default_reward_fn_type")) and "." not in reward:
-        guarded_reward.load_ahead(reward)
-    from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite  # an external benchmark needs no Trinity
-
-    return WorkflowSuite(plan, tasks, chat_template, out)

@@ -1,24 +1,20 @@
-"""Run many episodes at once: on threads, or in processes for a game that is not thread-safe."""
+"""Where a replica's episodes run: on the caller's thread, or in processes for a game that is not thread-safe."""
 
 import multiprocessing
 import os
-import sys
+import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager, redirect_stdout
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import Row
-from trinity_ops.base.secrets import MaskedStream
-from trinity_ops.base.waiting import waiting_for
 from trinity_ops.config.plan import Plan
 from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import Sampling
-from trinity_ops.stages.evaluate.endpoint import request_seconds
 from trinity_ops.stages.evaluate.episode_runner import EpisodeRunner
-
-RunAll = Callable[[list[tuple[Episode, Row]]], Iterator[Episode]]
+from trinity_ops.stages.evaluate.suite import Target, hide_output
 
 PROCESSES_PER_CORE = 4  # they mostly wait for the server
 
@@ -27,9 +23,16 @@ _runner: EpisodeRunner  # in a worker process
 
 def _start_process(*settings: Any) -> None:
     global _runner
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # see `workers`
-    sys.stderr = MaskedStream(sys.stderr)
+    hide_output()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     _runner = EpisodeRunner(*settings)
+
+
+def _exit_with_parent() -> None:
+    """A pool's processes would wait for ever after their parent was killed."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _run_in_process(episode: Episode, row: Row) -> Episode:
@@ -37,34 +40,28 @@ def _run_in_process(episode: Episode, row: Row) -> Episode:
 
 
 @contextmanager
-def workers(plan: Plan, base_url: str, model: str, sampling: Sampling, concurrency: int) -> Iterator[RunAll]:
-    """Yield a function that runs episodes, and gives each as it ends."""
-    settings = (plan, base_url, model, sampling)
-    pool: Executor
-    run_one = EpisodeRunner(*settings).run  # here in either case, so that a wrong name fails plainly
-    if plan.evaluation.workers == "processes":
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__])  # they then share one import of torch
-        count = min(concurrency, PROCESSES_PER_CORE * len(os.sched_getaffinity(0)))
-        pool, run_one = ProcessPoolExecutor(count, context, _start_process, settings), _run_in_process
-    else:
-        pool = ThreadPoolExecutor(concurrency)
+def workers(plan: Plan, sampling: Sampling, target: Target) -> Iterator[Callable[[Episode, Row], Episode]]:
+    """Yield a function that runs one episode. Many threads may call it at once."""
+    settings = (plan, target.address.base_url, target.address.model, sampling)
+    runner = EpisodeRunner(*settings)  # here in either case, so that a wrong name fails plainly
+    if plan.evaluation.workers == "threads":
+        yield runner.run
+        return
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])  # they then share one import of torch
+    own_share = PROCESSES_PER_CORE * len(os.sched_getaffinity(0)) // target.replicas_on_node
+    pool = ProcessPoolExecutor(min(target.concurrency, max(1, own_share)), context, _start_process, settings)
 
-    def run_all(todo: list[tuple[Episode, Row]]) -> Iterator[Episode]:
-        what = f"the next episode on {base_url} to end (limit: {request_seconds(sampling):.0f} s a reply)"
+    def run_in_process(episode: Episode, row: Row) -> Episode:
         try:
-            with waiting_for(what) as note_progress:
-                for finished in as_completed(pool.submit(run_one, *item) for item in todo):
-                    note_progress()
-                    yield finished.result()
+            return pool.submit(_run_in_process, episode, row).result()
         except BrokenExecutor as error:
             raise OpsError("A process that ran episodes died. The game crashed, or memory ran out.") from error
 
     try:
-        # Workflows print and log what the model wrote. That is in the transcripts, and our output is for the result.
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere):  # noqa: PTH123
-            yield run_all
+        yield run_in_process
     finally:
+        processes = list((pool._processes or {}).values())  # Python 3.14 has `kill_workers` for this
         pool.shutdown(wait=False, cancel_futures=True)
-        for process in multiprocessing.active_children():
+        for process in processes:
             process.kill()

@@ -13,6 +13,7 @@ import httpx
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.waiting import waiting_for
+from trinity_ops.stages.serve.endpoints import Address
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +58,14 @@ def current_name(base_url: str, name: str) -> str:
     return name
 
 
-def answers(base_url: str, name: str) -> bool:
+def answers(base_url: str, name: str, seconds: float = 60) -> bool:
     """Whether a real completion comes back under `name`.
 
     `/health` can pass while completions fail, and an older server on the port would pass it too.
     """
     try:
         request = {"model": name, "prompt": "Hello", "max_tokens": 1}
-        reply = httpx.post(f"{base_url}/completions", json=request, timeout=60, trust_env=False)
+        reply = httpx.post(f"{base_url}/completions", json=request, timeout=seconds, trust_env=False)
         return bool(reply.json()["model"] == name and reply.json()["usage"]["completion_tokens"] == 1)
     except (httpx.HTTPError, ValueError, KeyError):
         return False
@@ -74,3 +75,8 @@ def is_ours(name: str) -> bool:
     """Whether `serve` runs it on this machine."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         return name.startswith("trinity-") and probe.connect_ex(_address(name)) == 0
+
+
+def is_ours_anywhere(address: Address) -> bool:
+    """Whether `serve` runs it, here or on a node of the cluster."""
+    return address.node_id is not None or is_ours(address.model)

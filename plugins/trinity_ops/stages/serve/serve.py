@@ -3,6 +3,7 @@
 import json
 import logging
 import secrets
+import socket
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -13,19 +14,19 @@ from typing import Any
 
 from trinity_ops import cpu
 from trinity_ops.base import models
-from trinity_ops.base.files import absolute
 from trinity_ops.base.processes import rendezvous
-from trinity_ops.base.processes.children import LOOPBACK, check_port_is_free, free_ports, running
+from trinity_ops.base.processes.children import LOOPBACK, check_port_is_free, running
 from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.cpu import support
-from trinity_ops.records.run_folder import TRAINED, RunFolder
+from trinity_ops.records.run import Run
+from trinity_ops.records.run_folder import TRAINED
 from trinity_ops.stages.serve import guard, restarts
-from trinity_ops.store.run_record import load_run
 from trinity_ops.trinity_adapter.stop_tokens import GENERATION_CONFIG, stop_tokens
 
 log = logging.getLogger(__name__)
 
 MAX_RESTARTS = 3
+POLL_SECONDS = 0.1
 MAX_MODEL_LEN_ON_CPU = 2048  # the CPU's small cache cannot hold one request of a model's full length
 
 
@@ -48,35 +49,34 @@ class Server:
     def stop(self) -> None:
         self._process.close()
 
-    def run_until_stopped(self) -> None:
-        """Start vLLM again when it dies. It ends itself when its engine does."""
+    def restart_whenever_it_dies(self) -> Iterator[str]:
+        """Yield the cause of each death, and start vLLM again. It ends itself when its engine does."""
+        first_log = self._log_file
         for restart in count(1):
-            self.child.process.wait()
+            while self.child.process.poll() is None:
+                time.sleep(POLL_SECONDS)  # Ray cannot cancel a task while it is in `wait`
             death = self.child.failure(f"exited with status {self.child.process.returncode}")
             if restart > MAX_RESTARTS:
                 raise death
-            log.warning("%s. Starting it again", death)
+            yield str(death)
             self.stop()  # its engine could still hold the GPU
             self.name = f"{self._first_name}-{restart}"
-            self._log_file = self._log_file.with_name(f"vllm-restart-{restart}.log")
+            self._log_file = first_log.with_stem(f"{first_log.stem}-restart-{restart}")
             self.start()
 
 
-def server_arguments(model: str) -> dict[str, Any]:
-    """Return the arguments of `serving` for a model or for a run folder, whose record then has them all."""
-    if not RunFolder(absolute(model)).record.is_file():
-        return {"model": model}
-    run = load_run(absolute(model))
+def run_arguments(run: Run, start_on_base: bool = False) -> dict[str, Any]:
+    """Return the arguments of `serving` for a run. After training, its model is the trained one."""
     server, weights = run.require_server(), run.weight_folders()
-    # A swap keeps the first config and tokenizer, so after training start on the folder that will be published.
-    start_on = weights.get(TRAINED) or next(iter(weights.values()))
-    return {"model": str(start_on), "profile": run.plan.profile, **server.model_dump()}
+    first = next(iter(weights.values()))
+    model = first if start_on_base else weights.get(TRAINED, first)
+    return {"model": str(model), "profile": run.plan.profile, **server.model_dump(exclude={"cluster"})}
 
 
 @contextmanager
 def serving(
     model: str,
-    log_file: Path,
+    log_file: Path | None,
     *,
     profile: str = "gpu",
     dtype: str | None = None,
@@ -88,15 +88,14 @@ def serving(
     folder = models.fetch_model(model)
     config = models.model_config(folder)
     models.check_vllm_reads_all(folder)
-    port = port or free_ports(1)[0]
-    check_port_is_free(port)  # vLLM would share it with an older vLLM
+    log_file = log_file or Path(tempfile.mkdtemp(prefix="trinity-ops-serve-"), "vllm.log")
     # Development mode allows the weight swap, and with it any call into a worker. Hence loopback, and the guard.
     env = rendezvous.ON_LOOPBACK | {"VLLM_SERVER_DEV_MODE": "1"}
     env["VLLM_USE_FLASHINFER_SAMPLER"] = "0"  # it compiles with nvcc, which a node may lack. Training does without it
     command = [
         *("vllm", "serve", str(folder), *vllm_arguments),
         *("--trust-request-chat-template", "--disable-uvicorn-access-log"),
-        *(f"--host={LOOPBACK}", f"--port={port}", f"--tensor-parallel-size={tp_size}"),
+        *(f"--host={LOOPBACK}", f"--tensor-parallel-size={tp_size}"),
         "--allowed-origins=[]",  # by default any web page open on this machine could call it
         guard.VLLM_ARGUMENT,
     ]
@@ -109,14 +108,27 @@ def serving(
         max_model_len = max_model_len or min(MAX_MODEL_LEN_ON_CPU, config["max_position_embeddings"])
     command += [f"--{flag}={value}" for flag, value in (("dtype", dtype), ("max-model-len", max_model_len)) if value]
 
-    with tempfile.TemporaryDirectory() as neutral:
+    with tempfile.TemporaryDirectory() as neutral, _reserved(port) as port:
         # Like Trinity's engines, take the model's stop tokens and none of its sampling settings.
         Path(neutral, GENERATION_CONFIG).write_text(json.dumps({"eos_token_id": stop_tokens(folder) or None}))
         log.info("Starting vLLM on %s", folder)
-        server = Server([*command, f"--generation-config={neutral}"], env, log_file, f"http://{LOOPBACK}:{port}/v1")
+        command += [f"--port={port}", f"--generation-config={neutral}"]
+        server = Server(command, env, log_file, f"http://{LOOPBACK}:{port}/v1")
         with guard.secret_folder(server.name), restarts.announce(server.name):
             try:
                 server.start()
                 yield server
             finally:
                 server.stop()
+
+
+@contextmanager
+def _reserved(port: int | None) -> Iterator[int]:
+    """Hold a port, or any free one, for vLLM. It binds only after its imports, and would share with another vLLM."""
+    if port:
+        check_port_is_free(port)
+    with socket.socket() as holder:  # it never listens, so it gets no connections
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+            holder.setsockopt(socket.SOL_SOCKET, option, 1)
+        holder.bind((LOOPBACK, port or 0))
+        yield holder.getsockname()[1]

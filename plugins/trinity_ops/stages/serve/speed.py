@@ -1,6 +1,5 @@
 """Time a server under a fixed load. The episodes would not do: their length changes as a model learns."""
 
-import logging
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +9,10 @@ from typing import Any, NamedTuple
 import httpx
 
 from trinity_ops.base import provenance
+from trinity_ops.base.errors import OpsError
 from trinity_ops.base.waiting import waiting_for
 from trinity_ops.records.scores import ServingSpeed
 from trinity_ops.stages.serve.endpoints import api_key, is_loopback
-
-log = logging.getLogger(__name__)
 
 
 class Load(NamedTuple):
@@ -27,7 +25,7 @@ REQUEST_SECONDS = 600  # the replies are short
 LOADS = {"gpu": Load(64, 256, 128), "cpu": Load(8, 16, 12)}
 
 
-def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed | None:
+def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed:
     headers = {"Authorization": f"Bearer {api_key()}"}
     local = is_loopback(base_url)
     with httpx.Client(base_url=base_url, headers=headers, timeout=REQUEST_SECONDS, trust_env=not local) as http:
@@ -47,15 +45,12 @@ def measure_speed(base_url: str, model: str, load: Load) -> ServingSpeed | None:
                 tokens, latencies = zip(*pool.map(ask, [load.tokens] * load.requests), strict=True)
                 seconds = time.perf_counter() - started
         except (httpx.HTTPError, ValueError, KeyError) as error:
-            log.warning("Cannot time the server at %s: %s", base_url, error)  # the scores are worth more than this
-            return None
+            raise OpsError(f"{base_url} gave {error!r}.") from error
     cuts = quantiles(latencies, n=20, method="inclusive")
-    speed = ServingSpeed(
+    return ServingSpeed(
         tokens_per_second=sum(tokens) / seconds,
         median_latency=cuts[9],
         p95_latency=cuts[18],
         load=load._asdict(),
         hardware=provenance.this_machine() if local else {},
     )
-    log.info("The server gives %s", speed.text())
-    return speed

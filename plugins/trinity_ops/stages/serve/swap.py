@@ -1,9 +1,7 @@
 """Swap the weights in a running vLLM, and prove that each swap took."""
 
-import logging
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -18,8 +16,6 @@ from trinity_ops.base.secrets import mask
 from trinity_ops.base.waiting import waiting_for
 from trinity_ops.stages.serve import guard
 
-log = logging.getLogger(__name__)
-
 REQUEST_SECONDS = 1800  # to load a large model from slow storage
 PROBES = (
     "The ferry left at nine, and by noon the coast was out of sight.",
@@ -33,62 +29,67 @@ class WrongWeights(OpsError):
 
 
 class WeightSwapper:
-    """Knows each set of weights by the log-probabilities that the server gives some fixed text under it.
+    """Knows the weights in a server by the log-probabilities that it gives some fixed text.
 
-    Every set is loaded once at the start, and different weights must answer differently. After that, `loaded` accepts
-    a swap only if the server answers as that set did, and not as another.
+    A swap is proven when those change, and the weights are still there while they stay.
     """
 
     def __init__(self, weights: Mapping[str, Path]) -> None:
         self._weights = weights
-        self.digests = {label: models.weights_digest(path) for label, path in weights.items()}
-        _check_swaps_are_whole(weights)
+        self._digests: dict[str, str] = {}
 
-    def identify(self, base_url: str, model: str) -> None:
+    def connect(self, base_url: str, model: str) -> None:
         """Call this first, and again for each new server."""
-        self._root = base_url.rstrip("/").removesuffix("/v1")
-        self._model, weights = model, self._weights
-        self._headers = guard.secret_headers(base_url, model)
-        self._fingerprints: dict[str, np.ndarray] = {}
-        noise, nearest = 0.0, math.inf
-        for label in reversed(list(weights)):  # which leaves the first one loaded
-            self._load(label)
-            self._fingerprints[label] = self._fingerprint()
-            noise = max(noise, _distance(self._fingerprints[label], self._fingerprint()))
-        for first, second in combinations(weights, 2):
-            distance = _distance(self._fingerprints[first], self._fingerprints[second])
-            if self.digests[first] == self.digests[second]:
-                log.warning("The %s and %s weights are identical", first, second)
-            elif distance <= 2 * noise:
-                raise OpsError(
-                    f"The server answers alike with the {first} and {second} weights, though their files differ. "
-                    "The swap did not take, or they differ by less than the served precision."
-                )
-            else:
-                nearest = min(nearest, distance)
-        if nearest < math.inf:
-            log.info("Swap proven: any two sets of weights differ by at least %.3g in log-probability", nearest)
+        self._root, self._model = base_url.rstrip("/").removesuffix("/v1"), model
+        self._headers = guard.secret_headers(base_url, model) if self._weights else {}
+        self._holds: str | None = None  # not known until a swap
+        self._noise = 0.0  # between two answers of the same weights
+        self._distance = math.inf  # from the answers of the weights before
 
-    @contextmanager
-    def loaded(self, label: str) -> Iterator[None]:
-        """Serve these weights for the length of the block."""
-        if label != self._holds:
-            self._load(label)
-        self._check(label)
-        yield
-        self._check(label)  # another client could have swapped them meanwhile
+    def digest(self, label: str) -> str:
+        """Return the digest of those weights, as this node sees their files."""
+        if label not in self._digests:
+            self._digests[label] = models.weights_digest(self._weights[label])
+        return self._digests[label]
 
-    def _check(self, label: str) -> None:
-        now = self._fingerprint()
-        nearest = min(self._fingerprints, key=lambda known: _distance(self._fingerprints[known], now))
-        if self.digests[nearest] != self.digests[label]:
-            raise WrongWeights(f"The server answers as the {nearest} weights, when it should hold the {label} ones.")
+    def load(self, label: str) -> float | None:
+        """Have the server hold those weights. Return how far its answers moved, unless they could not have."""
+        before = self._holds
+        if before and self.digest(before) == self.digest(label):
+            self._holds = label
+            return None
+        if not before:
+            self._answers = self._fingerprint()
+            self._noise = _distance(self._answers, self._fingerprint())
+        self._swap(label)
+        if not (before or self._has_moved()):  # it may have started on these very weights
+            before = next((other for other in self._weights if self.digest(other) != self.digest(label)), None)
+            if not before:
+                self._distance = math.inf
+                return None
+            self._swap(before)
+            self._swap(label)
+        if not self._has_moved():
+            raise OpsError(
+                f"The server answers alike with the {before} and {label} weights, though their files differ. "
+                "The swap did not take, or they differ by less than the served precision."
+            )
+        return self._distance
 
-    def _load(self, label: str) -> None:
+    def check(self) -> None:
+        """Raise unless the server still answers as it did after the last swap."""
+        if _distance(self._answers, self._fingerprint()) > self._distance / 2:
+            raise WrongWeights(f"The server no longer answers as the {self._holds} weights. Who else is using it?")
+
+    def _has_moved(self) -> bool:
+        return self._distance > 2 * self._noise
+
+    def _swap(self, label: str) -> None:
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self._weights[label])}}
         self._post("/collective_rpc", reload)
         self._post("/reset_prefix_cache", {})
-        self._holds = label
+        earlier, self._answers = self._answers, self._fingerprint()
+        self._holds, self._distance = label, _distance(earlier, self._answers)
 
     def _fingerprint(self) -> np.ndarray:
         values = []
@@ -113,7 +114,7 @@ class WeightSwapper:
         return reply
 
 
-def _check_swaps_are_whole(weights: Mapping[str, Path]) -> None:
+def check_swaps_are_whole(weights: Mapping[str, Path]) -> None:
     """Refuse weights of which a swap would load only a part. vLLM keeps the rest, and the answers still differ."""
     for path in weights.values():
         models.check_vllm_reads_all(path)
