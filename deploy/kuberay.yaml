@@ -1,4 +1,4 @@
-# A Ray cluster for KubeRay 1.4 or later, with no GPU node until a run asks for one. docs/clusters.md has the steps.
+# A Ray cluster for KubeRay 1.4 or later, with no GPU node until a run asks for one. See docs/reference/deployment.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: trinity-ops-shared}

@@ -1,4 +1,4 @@
-# The site file of docker-compose.gpu.yaml. docs/configuration.md has the other keys.
+# The site file of docker-compose.gpu.yaml. docs/reference/configuration.md has the other keys.
 profile: gpu
 gpu_per_node: 8
 run_root: /shared/runs

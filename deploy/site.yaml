@@ -1,4 +1,4 @@
-# The site file of docker-compose.yaml. docs/configuration.md has the other keys.
+# The site file of docker-compose.yaml. docs/reference/configuration.md has the other keys.
 profile: cpu
 run_root: /shared/runs
 store: s3://trinity-ops/nightly

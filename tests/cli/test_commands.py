@@ -82,7 +82,7 @@ def test_the_light_commands_import_nothing_heavy():
 @pytest.mark.parametrize(("model", "page"), [(Options, "configuration"), (CheckpointOptions, "checkpoints")])
 def test_the_reference_table_is_the_options_model(model, page):
     table = "\n".join(f"| `{name}` | {schema['description']} |" for name, schema in option_schemas(model).items())
-    assert table in (ROOT / f"docs/{page}.md").read_text(), f"docs/{page}.md should hold:\n{table}"
+    assert table in (ROOT / f"docs/reference/{page}.md").read_text(), f"{page}.md should hold:\n{table}"
 
 
 def test_every_option_is_a_flag_a_conf_key_and_a_site_setting(tmp_path):

@@ -58,7 +58,8 @@ def test_each_task_group_records_its_own_verdict_even_with_ray_down(tmp_path):
 
 @pytest.mark.slow
 def test_the_manuals_example_runs(tmp_path):
-    source = re.search(r"```python\n([^`]*score_a_model[^`]*)```", (ROOT / "docs/airflow.md").read_text())[1]
+    page = (ROOT / "docs/reference/airflow.md").read_text()
+    source = re.search(r"```python\n([^`]*score_a_model[^`]*)```", page)[1]
     with ray_head(tmp_path / "ray.log", logical_gpus=1) as head:
         done = run_dag(tmp_path, source.replace("/shared", str(tmp_path)), "score_a_model", head.url, head.token)
     assert done.returncode == 0, done.stdout

@@ -79,7 +79,8 @@ def test_over_https_bodies_go_plain_and_signed(side, seaweed, monkeypatch, tmp_p
     assert any("partNumber=3" in request.url for request in requests)
     assert not any(map(has_trailer, requests))
     assert {len(request.headers["X-Amz-Content-SHA256"]) for request in requests} == {64}
-    policy, lifecycle = map(json.loads, re.findall(r"```json\n(.*?)```", (ROOT / "docs/stores.md").read_text(), re.S))
+    page = (ROOT / "docs/reference/store.md").read_text()
+    policy, lifecycle = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.S))
     allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
     assert {ACTIONS.get(name, f"s3:{name}") for name in operations} == allowed - {"s3:AbortMultipartUpload"}
     store._client.put_bucket_lifecycle_configuration(Bucket=BUCKET, LifecycleConfiguration=lifecycle)

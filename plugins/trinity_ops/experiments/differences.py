@@ -1,4 +1,4 @@
-"""Compare an experiment's arms with its reference, over seeds. docs/experiments.md explains the method."""
+"""Compare an experiment's arms with its reference, over seeds. docs/reference/experiments.md has the method."""
 
 import math
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""Keep a probability for each commit of being the first bad one. docs/experiments.md explains the method.
+"""Keep a probability for each commit of being the first bad one. docs/reference/experiments.md has the method.
 
 Commits are numbered from 0, which is believed good, to the last, which is believed bad. Lower values are worse.
 """

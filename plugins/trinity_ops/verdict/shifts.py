@@ -1,4 +1,4 @@
-"""Follow one measure from night to night, and notice when its level shifts. docs/verdicts.md explains the method."""
+"""Follow one measure from night to night, and notice when its level shifts. See docs/reference/verdicts.md."""
 
 import copy
 import math
