@@ -137,13 +137,14 @@ def copy_masked(source: Path, target: Path) -> None:
 
 
 def _secret_texts() -> tuple[str, ...]:
-    return _secret_texts_of(tuple(os.environ.items()))
+    # `os.environ.items()` decodes every variable on each call, which takes many times as long as the masking.
+    return _secret_texts_of(tuple(getattr(os.environ, "_data", os.environ).items()))
 
 
 @lru_cache(maxsize=1)
-def _secret_texts_of(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+def _secret_texts_of(variables: tuple[tuple[bytes | str, bytes | str], ...]) -> tuple[str, ...]:
     """Return every spelling of every secret. The longest come first, as one secret may hold another."""
-    secrets = {secret for name, value in variables for secret in _secrets_in(name, value)}
+    secrets = {secret for name, value in variables for secret in _secrets_in(os.fsdecode(name), os.fsdecode(value))}
     spellings = {spelling for secret in secrets for spelling in _spellings(secret)}
     return tuple(sorted(spellings, key=lambda spelling: (-len(spelling), spelling)))
 

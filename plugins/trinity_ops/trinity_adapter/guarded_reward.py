@@ -1,8 +1,13 @@
 """Trinity's own maths rewards can spin for ever on one reply, as their time limit waits for the stuck thread."""
 
+import concurrent.futures
+import inspect
+import json
 import pkgutil
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, lru_cache
 from typing import Any
 
 from trinity_ops.base.errors import OpsError
@@ -14,7 +19,7 @@ class GuardedReward:
 
     def __init__(self, reward: object, arguments: dict[str, Any], success_metric: str) -> None:
         self._class = f"{type(reward).__module__}.{type(reward).__name__}"
-        self._arguments, self._success_metric = arguments, success_metric
+        self._arguments, self._success_metric = json.dumps(arguments), success_metric
         self.timed_out = False
 
     @staticmethod
@@ -46,5 +51,35 @@ def load_reward(name: str) -> None:
     REWARD_FUNCTIONS.get(name)
 
 
-def compute(reward_class: str, arguments: dict[str, Any], given: dict[str, Any]) -> dict[str, float]:
-    return dict(pkgutil.resolve_name(reward_class)(**arguments)(**given))
+def compute(reward_class: str, arguments: str, given: dict[str, Any]) -> dict[str, float]:
+    """Compute a reward, in the stoppable process. `arguments` are those of its class, as JSON."""
+    reward = _reward(reward_class, arguments)
+    # Trinity starts three threads for each reply, only to time them. That takes longer than the comparison itself,
+    # and this process has a time limit of its own.
+    thread_pool = concurrent.futures.ThreadPoolExecutor
+    vars(concurrent.futures)["ThreadPoolExecutor"] = _InlineExecutor
+    try:
+        return dict(reward(**given))
+    finally:
+        vars(concurrent.futures)["ThreadPoolExecutor"] = thread_pool
+
+
+@cache
+def _reward(reward_class: str, arguments: str) -> Any:
+    make, given = pkgutil.resolve_name(reward_class), json.loads(arguments)
+    parser = inspect.signature(make).parameters.get("answer_parser")
+    if parser and inspect.isfunction(parser.default):  # each sample of a task would parse its reference again
+        given.setdefault(parser.name, lru_cache(maxsize=1024)(parser.default))
+    return make(**given)
+
+
+class _InlineExecutor(concurrent.futures.ThreadPoolExecutor):
+    """Runs each call at once, on the caller's thread."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[Any]:
+        future = concurrent.futures.Future[Any]()
+        try:
+            future.set_result(function(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import logging
 import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import torch
 from trinity.common.config import FormatConfig, GenerationConfig
 from trinity.common.experience import Experience
 from trinity.common.workflows import Task
+from trinity.utils.log import get_logger
 
 from trinity_ops.config.options import TASKSET
 from trinity_ops.config.plan import Plan
@@ -28,6 +30,9 @@ class WorkflowRunner:
     def __init__(self, plan: Plan, sampling: Sampling) -> None:
         self._taskset, self._sampling, self._success_metric = plan.section(TASKSET), sampling, plan.success.metric
         self._workflow_class, self._reward_class = workflow_and_reward(plan)
+        # As in training, all workflows then share this logger. Otherwise each sets up its own anew, which clears the
+        # cache of every logger in the process. They log what the model wrote, and that is in the transcripts.
+        get_logger("evaluation", in_ray_actor=True).handlers = [logging.NullHandler()]
 
     def run(self, model: Any, row: Mapping[str, Any]) -> WorkflowResult:
         workflow, guard = self._make_workflow(model, row), None

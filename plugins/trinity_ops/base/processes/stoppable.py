@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+from functools import cache
 from typing import Any
 
 from trinity_ops.base.errors import OpsError
@@ -57,10 +58,11 @@ def _serve() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # libraries print
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     gc.set_threshold(100_000)  # sympy then imports faster
+    resolve = cache(pkgutil.resolve_name)  # each look-up tries an import that fails
     for line in sys.stdin:
         name, arguments = json.loads(line)
         try:
-            function = pkgutil.resolve_name(name)
+            function = resolve(name)
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # with no handler, SIGPROF ends the process
             reply = {"result": function(*arguments)}
         except (MemoryError, TimeoutError):

@@ -2,22 +2,21 @@
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Collection
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import openai
 import tenacity
-from openai.types.chat import ChatCompletion
 
 from trinity_ops.base.secrets import mask
 from trinity_ops.records.episode import Message, text_of
 from trinity_ops.records.scores import Sampling
 from trinity_ops.stages.evaluate import dialect
+from trinity_ops.stages.evaluate.json_client import CONNECT_SECONDS, RETRIES, JsonClient, retrying_transient_errors
 from trinity_ops.stages.serve import restarts
 from trinity_ops.stages.serve.endpoints import api_key, is_loopback
 
-RETRIES = 3
-CONNECT_SECONDS = 30
 MIN_REQUEST_SECONDS = 1800.0
 SLOWEST_TOKENS_PER_SECOND = 4  # for one of many requests to a large model on a busy server
 PROBE_SECONDS = 120.0
@@ -38,15 +37,8 @@ class SettingRefused(openai.OpenAIError):
 
 
 class Reply(NamedTuple):
-    completion: ChatCompletion
+    completion: dict[str, Any]  # as the endpoint sent it
     unstated: Collection[str] = ()  # the settings that its request lacked
-
-
-def explained(error: Exception) -> str:
-    """Return an error's message. The client leaves out the cause unless it is laid out as OpenAI's are."""
-    if isinstance(error, openai.APIStatusError) and " - " not in error.message:
-        return f"{error.message} - {error.response.text:.1000}"
-    return str(error)
 
 
 def is_past_context(error: openai.APIStatusError) -> bool:
@@ -58,33 +50,6 @@ def request_seconds(sampling: Sampling) -> float:
     return max(MIN_REQUEST_SECONDS, sampling.max_tokens / SLOWEST_TOKENS_PER_SECOND)
 
 
-class _WatchedHttpClient(openai.DefaultHttpxClient):
-    """Tells a lost request, which is worth another try, from a hung endpoint, where each try would wait as long."""
-
-    def __init__(self, seconds: float, probe: Callable[[], bool], trust_env: bool) -> None:
-        super().__init__(trust_env=trust_env)
-        self._seconds, self._probe = seconds, probe
-        self._last_reply, self._hangs = -math.inf, False
-
-    def send(self, request: Any, **options: Any) -> Any:
-        if not self._hangs:
-            started = time.monotonic()
-            try:
-                response = super().send(request, **options)
-                self._last_reply = time.monotonic()
-                return response
-            except Exception:  # the class of a timeout depends on the HTTP library that openai brings
-                failed = time.monotonic()
-                # On a busy server the probe may stand in a queue, but then other replies arrive meanwhile.
-                if failed - started < self._seconds or self._probe() or self._last_reply > failed:
-                    raise
-                self._hangs = True
-        raise NoReply(
-            f"the endpoint hangs: it gave no reply in {self._seconds:.0f} s, "
-            f"nor one token in {PROBE_SECONDS:.0f} s more"
-        )
-
-
 class Endpoint:
     def __init__(self, base_url: str, model: str, sampling: Sampling, required: Collection[str] = ()) -> None:
         """`required` are the settings that no request may go without."""
@@ -93,21 +58,28 @@ class Endpoint:
         self._refused: frozenset[str] = frozenset()
         self._has_answered = False
         self.counts_tokens = True
-        seconds, self._trust_env = request_seconds(sampling), not is_loopback(base_url)
-        self.client = openai.OpenAI(
-            base_url=base_url,
-            api_key=api_key(),
-            timeout=openai.Timeout(seconds, connect=CONNECT_SECONDS),
-            max_retries=RETRIES,
-            http_client=_WatchedHttpClient(seconds, self._answers, self._trust_env),
-        )
+        self._base_url, self._seconds = base_url, request_seconds(sampling)
+        self._http = JsonClient(base_url)
+        self._last_reply, self._hangs = -math.inf, False
+        self._chat_url = f"{base_url.rstrip('/')}/chat/completions"
         self._tokenize_url = f"{base_url.rstrip('/').removesuffix('/v1')}/tokenize"
+        self._settings = sampling.model_dump(exclude={"enable_thinking", "chat_template", "max_prompt_tokens"})
+
+    @cached_property
+    def client(self) -> openai.OpenAI:
+        """A client for the workflows that ask for one."""
+        return openai.OpenAI(
+            base_url=self._base_url,
+            api_key=api_key(),
+            timeout=openai.Timeout(self._seconds, connect=CONNECT_SECONDS),
+            max_retries=RETRIES,
+            http_client=openai.DefaultHttpxClient(trust_env=not is_loopback(self._base_url)),
+        )
 
     def complete(self, messages: list[Message], seed: int, asked: dict[str, Any]) -> Reply:
         """Ask for one reply. A last message from the assistant is a prefix that the reply continues."""
-        body = self.sampling.model_dump(exclude={"enable_thinking", "chat_template", "max_prompt_tokens"})
         wanted = asked.get("max_completion_tokens") or asked.get("max_tokens") or self.sampling.max_tokens
-        body |= {"seed": seed, "max_tokens": min(wanted, self.sampling.max_tokens)}
+        body = self._settings | {"seed": seed, "max_tokens": min(wanted, self.sampling.max_tokens)}
         body |= {name: asked[name] for name in _WORKFLOWS_OWN if asked.get(name) not in (None, openai.omit)}
         for _ in range(1 + RETRIES):
             reply = self._send_what_it_takes(body | self._prompt(messages))
@@ -119,8 +91,7 @@ class Endpoint:
         """Return a prompt's length. It is an estimate where the endpoint has no /tokenize, as no hosted API has."""
         if self.counts_tokens:
             try:
-                reply: Any = self.client.post(self._tokenize_url, cast_to=object, body=self._prompt(messages))
-                return int(reply["count"])
+                return int(self._post(self._tokenize_url, self._prompt(messages))["count"])
             except openai.APIStatusError as error:
                 if self._is_ours or isinstance(error, openai.RateLimitError | openai.InternalServerError):
                     raise
@@ -140,32 +111,53 @@ class Endpoint:
                     raise
                 if needed := blamed & self._required:
                     raise SettingRefused(
-                        f"the endpoint does not take eval_{min(needed)}, so leave it out: {explained(error)}"
+                        f"the endpoint does not take eval_{min(needed)}, so leave it out: {error}"
                     ) from error
                 refused |= blamed
             else:
                 self._refused, self._has_answered = self._refused | refused, True
                 return Reply(completion, dialect.unstated(body, refused))
 
-    def _send(self, request: dict[str, Any]) -> ChatCompletion:
+    def _send(self, request: dict[str, Any]) -> Any:
         patiently = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_rate_limit),
             wait=tenacity.wait_random_exponential(max=60),
             stop=tenacity.stop_after_delay(RATE_LIMIT_SECONDS),
             reraise=True,
         )
-        return patiently(lambda: self.client.post("/chat/completions", cast_to=ChatCompletion, body=request))
+        return patiently(self._post, self._chat_url, request)
+
+    @retrying_transient_errors
+    def _post(self, url: str, body: dict[str, Any]) -> Any:
+        """Tell a lost request, which is worth another try, from a hung endpoint, where each try would wait as long."""
+        if not self._hangs:
+            started = time.monotonic()
+            try:
+                reply = self._http.post(url, body, self._seconds)
+            except openai.APIStatusError:
+                self._last_reply = time.monotonic()
+                raise
+            except openai.APIConnectionError:
+                failed = time.monotonic()
+                # On a busy server the probe may stand in a queue, but then other replies arrive meanwhile.
+                if failed - started < self._seconds or self._answers() or self._last_reply > failed:
+                    raise
+                self._hangs = True
+            else:
+                self._last_reply = time.monotonic()
+                return reply
+        raise NoReply(
+            f"the endpoint hangs: it gave no reply in {self._seconds:.0f} s, "
+            f"nor one token in {PROBE_SECONDS:.0f} s more"
+        )
 
     def _answers(self) -> bool:
         """Whether a request for one token gets any answer."""
-        with openai.DefaultHttpxClient(trust_env=self._trust_env) as http:
-            client = self.client.with_options(http_client=http, timeout=PROBE_SECONDS, max_retries=0)
-            try:
-                client.chat.completions.create(
-                    model=self.model, messages=[{"role": "user", "content": "Hello"}], max_tokens=1
-                )
-            except openai.APIError as error:
-                return not isinstance(error, openai.APIConnectionError)
+        probe = {"model": self.model, "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 1}
+        try:
+            self._http.post(self._chat_url, probe, PROBE_SECONDS)
+        except openai.APIError as error:
+            return not isinstance(error, openai.APIConnectionError)
         return True
 
     def _prompt(self, messages: list[Message]) -> dict[str, Any]:
@@ -188,9 +180,10 @@ def _is_rate_limit(error: BaseException) -> bool:
     return isinstance(error, openai.RateLimitError) and error.code != "insufficient_quota"
 
 
-def _fault_of(reply: ChatCompletion) -> str | None:
-    """Say why a reply with status 200 is not the model's whole answer. The client does not validate it."""
-    if not getattr(reply, "choices", None) or not reply.choices[0].message:
-        return f"the endpoint sent no message, but {mask(str(reply)):.300}"
-    reason: str = reply.choices[0].finish_reason
-    return f"the endpoint ended the reply with finish_reason {reason}" if reason in _CUT_SHORT else None
+def _fault_of(completion: Any) -> str | None:
+    """Say why a reply with status 200 is not the model's whole answer."""
+    match completion:
+        case {"choices": [{"message": dict()} as choice, *_]}:
+            reason = choice.get("finish_reason")
+            return f"the endpoint ended the reply with finish_reason {reason}" if reason in _CUT_SHORT else None
+    return f"the endpoint sent no message, but {mask(str(completion)):.300}"

@@ -9,7 +9,7 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.config.server_settings import context_needed
 from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import Sampling
-from trinity_ops.stages.evaluate.endpoint import Endpoint, explained
+from trinity_ops.stages.evaluate.endpoint import Endpoint
 from trinity_ops.stages.evaluate.served_model import ServedModel
 from trinity_ops.trinity_adapter.workflows import WorkflowRunner
 from trinity_ops.verifiers.references import reference_text
@@ -34,7 +34,7 @@ class EpisodeRunner:
                 self._add_outcome(episode, model, row)
         except Exception as error:  # the workflow and the reward are the user's code
             cause = model.failure or error
-            episode.error = f"{type(cause).__name__}: {explained(cause)}"
+            episode.error = f"{type(cause).__name__}: {cause}"
         episode.messages, episode.turns = model.transcript, model.turns
         episode.truncated, episode.response_tokens = model.truncated, model.response_tokens
         episode.unstated = sorted(model.unstated)

@@ -9,7 +9,6 @@ from typing import Any
 
 import openai
 from openai.types.chat import ChatCompletion
-from openai.types.chat.chat_completion import Choice
 
 from trinity_ops.base.json_server import serving_json
 from trinity_ops.records.episode import Message
@@ -103,13 +102,14 @@ class ServedModel:
     def _create(self, *, messages: list[Any], **asked: Any) -> ChatCompletion:
         if asked.get("stream"):
             raise NotImplementedError("evaluation does not stream replies, so call create without stream")
-        return self._turn([m if isinstance(m, dict) else m.model_dump(exclude_none=True) for m in messages], asked)
+        plain = [each if isinstance(each, dict) else each.model_dump(exclude_none=True) for each in messages]
+        return ChatCompletion.construct(**self._turn(plain, asked))  # like the client, this does not validate it
 
-    def _turn(self, messages: list[Message], asked: dict[str, Any]) -> ChatCompletion:
+    def _turn(self, messages: list[Message], asked: dict[str, Any]) -> dict[str, Any]:
         with self._noting_failure():
             reply, unstated = self._reply_within_limit(messages, asked)
         self.unstated.update(unstated)
-        choice = reply.choices[0]
+        choice, usage = reply["choices"][0], reply.get("usage")
         continues = messages[-1]["role"] == "assistant"
         history, prefix = (messages[:-1], messages[-1]["content"]) if continues else (messages, "")
         if "reply_prefix" in unstated:  # the model wrote all of its reply, and may have begun it in the same way
@@ -118,12 +118,12 @@ class ServedModel:
         else:
             text = _generated_text(choice, prefix)
             whole = prefix + text
-        calls = choice.message.model_dump(include={"tool_calls"}) if choice.message.tool_calls else {}
+        calls = {"tool_calls": choice["message"]["tool_calls"]} if choice["message"].get("tool_calls") else {}
         self.transcript = [*history, {"role": "assistant", "content": whole, **calls}]
         self.turns += 1
-        self.truncated |= choice.finish_reason == "length"
-        lengths = (reply.usage.prompt_tokens, reply.usage.completion_tokens) if reply.usage else (1, 1)
-        self.response_tokens += reply.usage.completion_tokens if reply.usage else 0
+        self.truncated |= choice.get("finish_reason") == "length"
+        lengths = (usage["prompt_tokens"], usage["completion_tokens"]) if usage else (1, 1)
+        self.response_tokens += usage["completion_tokens"] if usage else 0
         self._history.append(placeholder_experience(text, *lengths))
         return reply
 
@@ -142,8 +142,8 @@ class ServedModel:
         limit = self._endpoint.sampling.max_prompt_tokens
         try:
             reply = self._endpoint.complete(messages, self._seed + self.turns, asked)
-            usage = reply.completion.usage
-            if not (limit and usage and usage.prompt_tokens > limit):
+            usage = reply.completion.get("usage")
+            if not (limit and usage and usage["prompt_tokens"] > limit):
                 return reply
         except openai.BadRequestError as error:
             if not is_past_context(error):
@@ -157,7 +157,7 @@ class ServedModel:
                 raise
         nothing = {"index": 0, "finish_reason": "length", "message": {"role": "assistant", "content": ""}}
         empty = {"id": "", "created": 0, "model": self.model_path, "object": "chat.completion", "choices": [nothing]}
-        return Reply(ChatCompletion.model_validate(empty))
+        return Reply(empty)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
@@ -168,15 +168,15 @@ class ServedModel:
             raise
 
 
-def _generated_text(choice: Choice, prefix: str) -> str:
+def _generated_text(choice: dict[str, Any], prefix: str) -> str:
     """Return the text as the model wrote it, and as training scores it. A reasoning parser splits it in two."""
-    message, content = choice.message, choice.message.content or ""
-    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+    message, content = choice["message"], choice["message"].get("content") or ""
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
     if not isinstance(reasoning, str) or not reasoning or "</think>" in content:
         return content
     opening = "" if "<think>" in prefix + reasoning else "<think>"
-    if content or message.tool_calls:
+    if content or message.get("tool_calls"):
         return f"{opening}{reasoning}</think>{content}"
     # A parser takes all text for reasoning until it sees the closing tag, so this may be a plain answer.
-    was_cut_while_thinking = choice.finish_reason == "length" and not prefix
+    was_cut_while_thinking = choice.get("finish_reason") == "length" and not prefix
     return opening + reasoning if was_cut_while_thinking else reasoning
