@@ -8,7 +8,12 @@ from trinity.common.rewards import REWARD_FUNCTIONS
 from trinity_ops.trinity_adapter.guarded_reward import GuardedReward
 
 ANSWERS = ["18", "18.00", "$18", "-18", "1,800", "50%", r"\boxed{18}", r"$\frac{1}{2}$", "0.5", "2*9", "many", ""]
-LAYOUTS = ["<think>So 7.</think><answer>{}</answer>", "<answer> {} </answer>", "It is 3 + 4.\n#### {}", r"$\boxed{{{}}}$"]
+LAYOUTS = [
+    "<think>So 7.</think><answer>{}</answer>",
+    "<answer> {} </answer>",
+    "It is 3 + 4.\n#### {}",
+    r"$\boxed{{{}}}$",
+]
 
 
 @pytest.mark.lengthy

@@ -14,6 +14,7 @@ from trinity_ops.records.episode import read_episodes
 from trinity_ops.records.scores import Sampling
 from trinity_ops.stages.evaluate import endpoint
 from trinity_ops.stages.evaluate.evaluate import evaluate
+from trinity_ops.stages.evaluate.served_model import ServedModel
 from trinity_ops.stages.evaluate.suite import Target
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
 
@@ -39,6 +40,8 @@ def run(tmp_path):
         ({"content": "1 +", "finish_reason": "abort"}, "finish_reason abort"),
         ({"content": None, "finish_reason": "error"}, "finish_reason error"),
         ((200, {"error": "overloaded"}), "no message.*overloaded"),
+        ((200, "Please log in"), "no message.*Please log in"),
+        ((200, {"choices": [{"message": None}]}), "no message"),
     ],
 )
 def test_a_reply_that_the_server_cut_short_is_asked_again_and_never_scored(run, fault, message):
@@ -104,6 +107,15 @@ def test_a_key_that_the_endpoint_echoes_is_not_saved(run, tmp_path, monkeypatch)
         run(lambda *_: (401, {"error": {"message": f"Wrong key {key}"}}))
     saved = [path.read_text() for path in tmp_path.rglob("model.jsonl")]
     assert len(saved) == 2 and all("***" in text and key not in text for text in saved)
+
+
+def test_tool_calls_reach_the_workflow_as_the_clients_objects_and_the_transcript_as_text():
+    calls = [{"id": "1", "type": "function", "function": {"name": "add", "arguments": "{}"}}]
+    with scripted_server(lambda *_: {"content": None, "tool_calls": calls}) as server:
+        model = ServedModel(endpoint.Endpoint(server.base_url, "m", Sampling.of(countdown(), None)), 0, 2048)
+        reply = model.get_openai_client().chat.completions.create(messages=[{"role": "user", "content": "Add."}])
+    assert (reply.choices[0].message.tool_calls[0].function.name, reply.usage.completion_tokens) == ("add", 3)
+    assert model.transcript[-1] == {"role": "assistant", "content": "", "tool_calls": calls}
 
 
 @pytest.fixture
