@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from trinity_ops.records.episode import Episode
-from trinity_ops.verdict.statistics import change, score
+from trinity_ops.verdict.statistics import change, score, share
 
 
 def outcomes(solved_by_task):
@@ -50,3 +50,16 @@ def test_the_changes_interval_covers_the_truth():
     random = np.random.default_rng(0)
     trials = [change(*(outcomes(random.random((30, 1)) < p) for p in (0.1, 0.3))).solved for _ in range(600)]
     assert 0.93 < np.mean([trial.low <= 0.2 <= trial.high for trial in trials]) < 0.985
+
+
+def test_two_tasks_that_happen_to_agree_prove_no_more_than_two_tasks():
+    found = share([32 / 64, 33 / 64], episodes=128)
+    assert found.low < 0.15 and found.high > 0.85
+
+
+@pytest.mark.parametrize("tasks", [2, 3, 5, 10])
+def test_intervals_cover_the_truth_with_few_tasks_and_many_samples(tasks):
+    random = np.random.default_rng(0)
+    shares = random.binomial(32, random.beta(0.6, 1.4, (600, tasks))) / 32
+    trials = [share(own, episodes=32 * tasks) for own in shares.tolist()]
+    assert np.mean([trial.low <= 0.3 <= trial.high for trial in trials]) > 0.93

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import NormalDist, fmean, pvariance, stdev
+from statistics import NormalDist, fmean, stdev, variance
 
 from scipy.special import stdtrit
 
@@ -51,12 +51,23 @@ def share_difference(differences: Sequence[float]) -> Estimate:
 
 
 def share(task_shares: Sequence[float], episodes: int) -> Estimate:
-    """Return Wilson's interval, on the number of independent episodes that would give the spread between tasks."""
-    p, spread = fmean(task_shares), pvariance(task_shares)
-    n = min(episodes, len(task_shares) * p * (1 - p) / spread) if spread else len(task_shares)
+    """Return Wilson's interval on the effective sample size."""
+    p, n = fmean(task_shares), _effective_size(task_shares, episodes)
     centre = (p + Z * Z / (2 * n)) / (1 + Z * Z / n)
     half = Z * math.sqrt(p * (1 - p) / n + Z * Z / (4 * n * n)) / (1 + Z * Z / n)
     return Estimate(value=p, low=max(0.0, min(p, centre - half)), high=min(1.0, max(p, centre + half)))
+
+
+def _effective_size(task_shares: Sequence[float], episodes: int) -> float:
+    """Return the number of independent episodes that would give the spread between tasks, and at least one a task.
+
+    A few tasks may agree by chance, so it is cut by Korn and Graubard's factor for their degrees of freedom.
+    """
+    tasks, p = len(task_shares), fmean(task_shares)
+    if episodes == tasks or tasks == 1 or not (spread := variance(task_shares)):
+        return tasks
+    observed = min(episodes, tasks * p * (1 - p) / spread)
+    return max(tasks, observed * (Z / float(stdtrit(tasks - 1, UPPER_QUANTILE))) ** 2)
 
 
 def mean(values: Sequence[float]) -> Estimate:
