@@ -48,6 +48,10 @@ def right(reply, reference, **settings):
         ("204_{6}", "204", ["204_5", "76"]),
         ("11_2, 12_3", "11_{2}, 12_{3}", ["11_3, 12_4"]),
         (r"12.5\%", r"\frac{1}{8}", [r"0.125\%", "1250"]),
+        (r"2500\%", "2500", ["25", r"\frac{50}{2}", r"5 \cdot 5"]),
+        ("25", r"25\%", [r"2500\%"]),
+        (r"100\%", "1", ["10"]),
+        (r"150\%", r"\frac32", ["15"]),
         (r"33\frac{1}{3}\%", r"\frac13", ["33"]),
         (r"30^{\circ}", r"30 \text{ degrees}", ["60"]),
         (r"\text{not } 7", r"\text{not } 7", ["7"]),
@@ -220,10 +224,13 @@ def test_an_unknown_word_before_a_boxed_value_is_never_dropped(word, value):
         (r"<think>\boxed{12}</think>I cannot tell.", False, False),
         (r"<think>So it takes $\boxed{12}$ days.", False, True),
         ("<think>Add them. <answer>12</answer>", True, True),
-        (r"<think>So \boxed{12}.</think>", True, True),
+        (r"<think>So \boxed{12}.</think>", False, False),
+        ("<think>Maybe \\boxed{12}? No, that fails.</think>\n", False, False),
+        (r"<think>Hm.</think>So \boxed{12}.</think>", True, True),
+        (r"<think>Hm.</think><think>So \boxed{12}.</think>", False, False),
     ],
 )
-def test_thinking_that_never_ended_gives_no_answer(reply, if_cut_off, if_stopped):
+def test_thinking_gives_no_answer_unless_only_its_closing_tag_is_missing(reply, if_cut_off, if_stopped):
     assert (right(reply, "12"), right(reply, "12", stopped=True)) == (if_cut_off, if_stopped)
 
 
@@ -231,6 +238,7 @@ def test_the_rewards_pay_nothing_for_a_guess_while_thinking():
     reward = BoxedAnswerReward(think_opened=True)
     replies = (r"Maybe \boxed{12}? No, so let me", r"Hm.</think> \boxed{12}, I think", r"So it is \boxed{12}.")
     assert [reward(reply, "12")["accuracy"] for reply in replies] == [0, 1, 1]
+    assert reward(r"Maybe \boxed{12}? No.</think>", "12") == {"accuracy": 0}
     guess = "<think>Try <answer>7 + 3</answer>, or else"
     assert CountdownReward()(guess, '{"numbers": [3, 7], "target": 10}') == {"score": 0}
 

@@ -84,9 +84,10 @@ def conclusion(reply: str, stopped: bool = False) -> str:
     Thinking that never ended holds only guesses, unless the model merely left out the closing tag: it then ends on
     its answer tags, or stops with the sentence that has its box.
     """
-    thought, _, rest = reply.rpartition("</think>")
-    if not rest.strip():
-        return thought.replace("<think>", "").replace("</think>", "")
+    before, _, rest = reply.rpartition("</think>")
+    if not rest.strip():  # only a closing tag that is one too many may follow the answer
+        _, closed, said = before.rpartition("</think>")
+        return said.partition("<think>")[0] if closed else ""
     said, _, unended = rest.partition("<think>")
     if not unended or unended.rstrip().endswith("</answer>"):
         return said + unended

@@ -127,8 +127,16 @@ def _same_quantity(given: Quantity, expected: Quantity, marking: Marking) -> boo
         return True
     if given.percent == expected.percent:
         return False
-    # 50% is right for 50 and for 0.5.
+    percentage, other = (answer, reference) if given.percent else (reference, answer)
+    if any(map(_is_count, (_hundredth(percentage), other))):
+        return False  # 50% is right for 50 and for 0.5, and 100% for 1, but 2500% is not for 25
     return _same_value(_hundredth(answer), reference) if given.percent else _same_value(answer, _hundredth(reference))
+
+
+def _is_count(text: str) -> bool:
+    """Whether a text is a whole number that is too large to be a share."""
+    number = number_in(text)
+    return number is not None and number.denominator == 1 and abs(number) > 1
 
 
 def _is_constraint(text: str) -> bool:
