@@ -3,6 +3,7 @@
 import getpass
 import os
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 
 import msgspec
@@ -18,6 +19,7 @@ from trinity_ops.store.baseline_policy import (
     read_policy,
     write_policy,
 )
+from trinity_ops.store.lock import locked
 from trinity_ops.store.nights import nightly_series, nights_of
 from trinity_ops.store.run_entry import RunEntry
 from trinity_ops.verdict.baseline import history_of, last_reset
@@ -57,35 +59,42 @@ def latest_night(runs: Sequence[RunEntry]) -> RunEntry:
 def pin(store: Store, runs: Sequence[RunEntry], last: RunEntry, decision: Decision | None = None) -> list[RunEntry]:
     """Fix the baseline at the healthy nights up to `last`, and return them. The pins of other series stay."""
     series = _series_of(last, runs)
-    policy = _without_pins(read_policy(store, last.benchmark), series)
-    reset = last_reset(series, policy)
-    before = history_of(series, policy).before(last.run)
-    reading = read_score(last, before)
-    has_regressed = last.is_below_base or bool(reading.shift and reading.shift.direction == DOWN)
-    if last.run < reset.since or (has_regressed and last.run > reset.accepted_until):
-        raise OpsError(
-            f"{last} regressed, or came before the last reset. Pin another run, or reset to accept this one."
-        )
-    chosen = {last.run, *(night.run for night in reading.baseline)}
-    policy.pinned = sorted({*policy.pinned, *chosen})
-    if decision:
-        policy.pins.append(Pin(last.run, decision))
-    write_policy(store, last.benchmark, policy)
+    with _one_at_a_time(store, last.benchmark):
+        policy = _without_pins(read_policy(store, last.benchmark), series)
+        reset = last_reset(series, policy)
+        before = history_of(series, policy).before(last.run)
+        reading = read_score(last, before)
+        has_regressed = last.is_below_base or bool(reading.shift and reading.shift.direction == DOWN)
+        if last.run < reset.since or (has_regressed and last.run > reset.accepted_until):
+            raise OpsError(
+                f"{last} regressed, or came before the last reset. Pin another run, or reset to accept this one."
+            )
+        chosen = {last.run, *(night.run for night in reading.baseline)}
+        policy.pinned = sorted({*policy.pinned, *chosen})
+        if decision:
+            policy.pins.append(Pin(last.run, decision))
+        write_policy(store, last.benchmark, policy)
     return [run for run in series if run.run in chosen]
 
 
 def reset(store: Store, runs: Sequence[RunEntry], first: RunEntry, decision: Decision | None = None) -> list[RunEntry]:
     """Accept a change: the series' baseline starts again at `first`. Return the nights since, which all count."""
     series = _series_of(first, runs)
-    try:
-        policy = _without_pins(read_policy(store, first.benchmark), series)
-    except DamagedPolicy:  # this is the way to mend it
-        policy = BaselinePolicy()
     accepted = [night for night in nights_of(series) if night.run >= first.run]
     names = [night.run for night in accepted]
-    policy.resets.append(Reset(since=names[0], accepted_until=names[-1], runs=names, decision=decision))
-    write_policy(store, first.benchmark, policy)
+    with _one_at_a_time(store, first.benchmark):
+        try:
+            policy = _without_pins(read_policy(store, first.benchmark), series)
+        except DamagedPolicy:  # this is the way to mend it
+            policy = BaselinePolicy()
+        policy.resets.append(Reset(since=names[0], accepted_until=names[-1], runs=names, decision=decision))
+        write_policy(store, first.benchmark, policy)
     return accepted
+
+
+def _one_at_a_time(store: Store, benchmark: str) -> AbstractContextManager[None]:
+    """Lock the benchmark's policy. Each change reads it and writes it whole, so two at once would lose one."""
+    return locked(store, f"{benchmark}/baseline.lock")
 
 
 def _series_of(night: RunEntry, runs: Sequence[RunEntry]) -> list[RunEntry]:

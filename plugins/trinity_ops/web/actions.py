@@ -21,7 +21,7 @@ from trinity_ops.web.pages import LoggedIn
 Field = Annotated[str, Form()]
 
 router = APIRouter(prefix="/benchmarks/{benchmark}")
-_one_at_a_time = threading.Lock()  # each action reads and then writes, and a double click sends it twice
+_one_at_a_time = threading.Lock()  # a double click must not start two bisections
 
 
 @router.post("/pin")
@@ -62,8 +62,7 @@ def _change_baseline(
     runs = _runs_of(visitor, benchmark)
     night = _editable(visitor, runs, run)
     try:
-        with _one_at_a_time:
-            change(visitor.store, runs, night, pins.decision_by(visitor.name, reason))
+        change(visitor.store, runs, night, pins.decision_by(visitor.name, reason))
     except Transient:
         raise
     except OpsError as error:
