@@ -1,6 +1,5 @@
 """Decide what to bisect: the two ends, the package, the fault, and the nights that show it."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,6 +23,7 @@ from trinity_ops.store.run_entry import UNHEALTHY, RunEntry
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.verdict.commits import onset_of
 
+_SHORTEST_ID = 4
 _OF_ONE_RUN = ("seed", "group", "label", "code")
 
 
@@ -88,13 +88,13 @@ def plan_bisection(site: Site, store: Store, study: BisectOptions, shared: Optio
 
 
 def _run_named(name: str | None, benchmark: str, known: Sequence[RunEntry]) -> RunEntry | None:
-    """Return None for a name that is a git ref."""
+    """Return the run of that name, or None for a git ref. A short name that no run has is taken for a ref."""
     if not name:
         return None
-    is_short_id = re.fullmatch(r"[0-9a-f]{8}", name) and any(run.run.endswith(name) for run in known)
-    return (
-        index.find(known, name) if is_short_id or RUN_ID.fullmatch(name) or name.startswith(f"{benchmark}/") else None
-    )
+    last_part = name.rstrip("/").rpartition("/")[2]
+    can_be_no_ref = RUN_ID.fullmatch(last_part) or name.startswith(f"{benchmark}/")
+    is_short = len(name) >= _SHORTEST_ID and any(index.is_short_for(name, run.run) for run in known)
+    return index.find(known, name) if can_be_no_ref or is_short or name == index.LATEST else None
 
 
 def _latest_regression(benchmark: str, known: Sequence[RunEntry]) -> RunEntry:
