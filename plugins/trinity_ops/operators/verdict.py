@@ -83,9 +83,7 @@ class VerdictOperator(BaseOperator):
         return {"run": summary.run, "location": stored.locate(), **verdict}
 
     def _published_name(self) -> str:
-        """Return the benchmark's folder in the store, even if the site file is broken or no longer has the
-        benchmark.
-        """
+        """Return the benchmark's folder in the store, even if the site file is broken or no longer lists it."""
         with suppress(OpsError):
             return load_site().name_of(self.benchmark)
         return name_of(Path(self.benchmark))
@@ -93,10 +91,25 @@ class VerdictOperator(BaseOperator):
     def _tags(self, context: Context) -> RunTags:
         """Return what the pipeline's first task was told, if it got as far as a plan."""
         own = self._upstream_in_own_group()
-        if not (own and (told := context["ti"].xcom_pull(task_ids=own[0], key=TAGS))):
+        if not (own and (told := self._pull(context, own[0], TAGS))):
             return RunTags(purpose=purpose_of(context))
-        pinned = context["ti"].xcom_pull(task_ids=own[0], key=CODE)
+        pinned = self._pull(context, own[0], CODE)
         return RunTags(**(told | {"code": pinned} if pinned else told))
+
+    def _map_index(self, context: Context, task_id: str) -> int:
+        """Return which instance of a task belongs to this pipeline, or -1 for a task outside a mapped group."""
+        is_mapped = self.dag.get_task(task_id).get_closest_mapped_task_group() is not None
+        map_index = context["ti"].map_index
+        return map_index if is_mapped and map_index is not None else -1
+
+    def _pull(self, context: Context, task_id: str, key: str) -> Any:
+        return context["ti"].xcom_pull(task_ids=task_id, key=key, map_indexes=self._map_index(context, task_id))
+
+    def _states(self, context: Context, task_ids: list[str]) -> dict[str, str | None]:
+        task = context["ti"]
+        states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id], task_ids=task_ids)[task.run_id]
+        # Airflow adds a mapped task's index to its id.
+        return {each: states.get(each, states.get(f"{each}_{self._map_index(context, each)}")) for each in task_ids}
 
     def _upstream(self) -> list[str]:
         """Return the ids of all tasks before this one, earliest first."""
@@ -110,10 +123,10 @@ class VerdictOperator(BaseOperator):
     def _first_failure(self, context: Context) -> "Failure | None":
         from trinity_ops.stages.publish.outcome import Failure
 
-        task, upstream, own = context["ti"], self._upstream(), self._upstream_in_own_group()
+        upstream, own = self._upstream(), self._upstream_in_own_group()
         if not upstream:
             return None
-        states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id], task_ids=upstream)[task.run_id]
+        states = self._states(context, upstream)
         skipped = [task_id for task_id in own if states.get(task_id) == "skipped"]
         # Tasks before this pipeline's own group count only if they kept it from running.
         never_began = not own or states.get(own[0]) in ("upstream_failed", "skipped")
@@ -124,6 +137,6 @@ class VerdictOperator(BaseOperator):
         if stopped := [task_id for task_id in skipped if not self.dag.get_task(task_id).is_teardown]:
             return Failure((failed or stopped)[0], "The DAG run was ended by hand.", was_stopped=True)
         if failed:
-            cause = task.xcom_pull(task_ids=failed[0], key=CAUSE)
+            cause = self._pull(context, failed[0], CAUSE)
             return Failure(failed[0], cause or "It was marked as failed, or its worker died. See its log in Airflow.")
         return None
