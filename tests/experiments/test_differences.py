@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_ind
 
 from tests.support.experiment_trials import called_different
-from trinity_ops.experiments.differences import SCORE_ERROR_RATE, Difference, Noise, compare_arms
+from trinity_ops.experiments.differences import SCORE_ERROR_RATE, Difference, compare_arms
+from trinity_ops.experiments.noise import Noise
 
 NIGHTS = Noise(0.016, 19)
 BY_SEED = st.dictionaries(st.integers(0, 6), st.integers(0, 200).map(lambda solved: solved / 200))

@@ -10,7 +10,7 @@ from trinity_ops.cluster.code.pins import cache_of, pin
 from trinity_ops.config.options import Options
 from trinity_ops.config.run_plan import plan_run
 from trinity_ops.config.site import Site
-from trinity_ops.config.study_options import BisectOptions, split_study_options
+from trinity_ops.config.study_options import BisectOptions, ExperimentOptions, split_study_options
 from trinity_ops.experiments.bisection import Bisection
 from trinity_ops.experiments.bisection_plan import plan_bisection
 from trinity_ops.experiments.requests import checked_arms, experiment_of, survey_for_arms, survey_for_bisection
@@ -84,7 +84,8 @@ class Lab:
 
     def experiment(self, **conf):
         conf["benchmark"] = "countdown"
-        survey = survey_code(survey_for_arms(self.site, checked_arms(self.site, conf, "the test")))
+        arms = checked_arms(self.site, *split_study_options(ExperimentOptions, conf, "the test"))
+        survey = survey_code(survey_for_arms(self.site, arms))
         study, attempts = self.drive(lambda: experiment_of(self.site, self.store, conf, survey))
         return study.result(self.known(), attempts, ORIGIN)
 

@@ -54,9 +54,7 @@ def published_games(split: str, cache: Path) -> Iterator[dict[str, str]]:
 
 
 def one_room_games(seed: int, cache: Path) -> Iterator[dict[str, str]]:
-    """Yield generated games for the real engine, each won in four moves: carry a thing from one surface to the
-    other.
-    """
+    """Yield generated games for the real engine. Each is won in four moves, by carrying a thing across the room."""
     data = _package_folder() / "data"
     rooms = list(product(("Mug", "Book", "Vase"), permutations(("CounterTop", "Shelf", "Desk"), 2)))
     for thing, (start, goal) in random.Random(seed).sample(rooms, len(rooms)):

@@ -8,6 +8,7 @@ from trinity_ops.base.readers.json_values import parse_json
 from trinity_ops.base.readers.tables import pick
 from trinity_ops.records.episode import Message, text_of
 
+USER_ROLES = frozenset({"user", "human"})
 _PLACES = {"prompt": ["messages"], "reward_model.ground_truth": []}
 
 
@@ -34,7 +35,7 @@ def role_of(message: Message) -> str:
 
 def question_in(messages: list[Message]) -> str:
     """Return the user's message, wherever it stands in the list."""
-    asked = [message for message in messages if role_of(message) in ("user", "human")]
+    asked = [message for message in messages if role_of(message) in USER_ROLES]
     if len(asked) != 1:
         roles = ", ".join(map(role_of, messages))
         raise ValueError(

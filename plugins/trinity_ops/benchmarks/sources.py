@@ -69,7 +69,7 @@ def held_out_sets(name: str, levels: int = 2) -> dict[str, TaskSource]:
         return {"test": TaskSource(path=name, split="test")}
     files, folders = _tables_in(path), _data_folders(path) if levels else []
     # A clone from the hub keeps its splits in a folder of their own.
-    is_one_data_set = (path / "state.json").exists() or (not files and len(folders) == 1 and has_test_split(name))
+    is_one_data_set = _is_saved_split(path) or (not files and len(folders) == 1 and has_test_split(name))
     if is_one_data_set or not (files or folders):
         return {"test": TaskSource(path=name, split="test")}
     found = [(file.stem, TaskSource(path=str(file))) for file in files]
@@ -95,14 +95,19 @@ def _data_folders(folder: Path) -> list[Path]:
 
 
 def _is_data_set(folder: Path) -> bool:
-    return (folder / "state.json").exists() or _holds_saved_splits(folder) or has_test_split(str(folder))
+    return _is_saved_split(folder) or _holds_saved_splits(folder) or has_test_split(str(folder))
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    if (folder / "state.json").exists() or _holds_saved_splits(folder):
+    if _is_saved_split(folder) or _holds_saved_splits(folder):
         return []
     files = (path for path in folder.glob("[!.~]*") if path.name != _SPLIT_LIST)
     return sorted(path for path in files if path.suffix.lower() in SUFFIXES)
+
+
+def _is_saved_split(folder: Path) -> bool:
+    """Whether `datasets` saved one split here."""
+    return (folder / "state.json").exists()
 
 
 def _holds_saved_splits(folder: Path) -> bool:
@@ -147,7 +152,7 @@ def _load_dataset(source: TaskSource, path: Path) -> Any:
     try:
         if _holds_saved_splits(path):
             return datasets.load_from_disk(str(path / source.split))
-        if (path / "state.json").exists():
+        if _is_saved_split(path):
             return datasets.load_from_disk(str(path))
         name = str(path) if path.exists() else source.path
         return datasets.load_dataset(name, source.subset, data_files=source.file, split=source.split)

@@ -140,7 +140,7 @@ class Tasksets:
             return task
         if messages := chat_rows.messages_in(task[question]) if question in task else chat_rows.stored_prompt(row):
             task = task | {question: chat_rows.question_in(messages)}
-            for role in {*map(chat_rows.role_of, messages)} - {"user", "human"} - self._roles_left_out:
+            for role in {*map(chat_rows.role_of, messages)} - chat_rows.USER_ROLES - self._roles_left_out:
                 self._roles_left_out.add(role)
                 log.warning(
                     "The tasks' %.20s messages are left out, as the benchmark has its own system_prompt and "

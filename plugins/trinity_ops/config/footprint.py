@@ -35,8 +35,7 @@ class Footprint(NamedTuple):
 
     @classmethod
     def of(cls, plan: Plan, actor: Path, critic: Path | None) -> "Footprint":
-        has_critic = plan.trinity.get("algorithm.algorithm_type", "ppo") == "ppo"
-        return cls(plan, count_parameters(actor), count_parameters(critic or actor) if has_critic else 0)
+        return cls(plan, count_parameters(actor), count_parameters(critic or actor) if plan.has_critic else 0)
 
     @property
     def trainer_gpus(self) -> int:

@@ -71,6 +71,15 @@ class Plan(BaseModel):
         return self.trinity.get(f"{TASKSET}.format.response_key")
 
     @property
+    def algorithm(self) -> str:
+        return str(self.trinity.get("algorithm.algorithm_type", "ppo"))
+
+    @property
+    def has_critic(self) -> bool | None:
+        """Of Trinity's algorithms only PPO has one. It is unknown for a dotted path, which is the user's own class."""
+        return None if "." in self.algorithm else self.algorithm == "ppo"
+
+    @property
     def cluster(self) -> gpu_split.ClusterShape:
         return gpu_split.ClusterShape(self.count("cluster.node_num"), self.count("cluster.gpu_per_node"))
 
@@ -163,7 +172,7 @@ class Plan(BaseModel):
 def make_training_plan(benchmark: Benchmark, options: Options) -> Plan:
     """Return the plan with its GPUs split between the engines and the trainer. Refuse what could not train."""
     plan = make_plan(benchmark, options)
-    _check_applicable(plan.trinity, options)
+    _check_applicable(plan, options)
     if plan.profile == "cpu":
         _check_runs_on_cpu(plan.trinity)
     if plan.trinity.get("trainer.trainer_strategy") == "megatron":
@@ -272,16 +281,15 @@ def _check_overrides(overrides: dict[str, Any]) -> None:
                 raise OpsError(f"overrides cannot set {key}. {why}.")
 
 
-def _check_applicable(trinity: dict[str, Any], options: Options) -> None:
-    algorithm = str(trinity.get("algorithm.algorithm_type", "ppo"))
-    if algorithm != "ppo" and "." not in algorithm:  # a dotted path is the user's own class, which may have a critic
+def _check_applicable(plan: Plan, options: Options) -> None:
+    if plan.has_critic is False:
         for option in ("critic_lr", "critic_model_path"):
             if option in options.given():
                 raise OpsError(
-                    f"{option} does not apply: {algorithm} has no critic. Leave it out, or override "
+                    f"{option} does not apply: {plan.algorithm} has no critic. Leave it out, or override "
                     "algorithm.algorithm_type with ppo."
                 )
-    if options.explorer_trainer_ratio and trinity.get(f"{ENGINE}.engine_num"):
+    if options.explorer_trainer_ratio and plan.trinity.get(f"{ENGINE}.engine_num"):
         raise OpsError("explorer_trainer_ratio does not apply when vllm_engine_num is given. Leave out one of them.")
 
 

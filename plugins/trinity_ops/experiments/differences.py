@@ -9,14 +9,13 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel
 from scipy.special import stdtrit
 
-from trinity_ops.experiments.noise import Noise as Noise
-from trinity_ops.experiments.noise import noise_of, pooled
+from trinity_ops.config.study_options import MAX_SEEDS
+from trinity_ops.experiments.noise import Noise, noise_of, pooled
 
 # The share of experiments with equal arms that may call one of them different: 5% in all.
 SCORE_ERROR_RATE, SPEED_ERROR_RATE = 0.045, 0.005
 SEEDS_FOR_OWN_NOISE = 3  # from here on nothing is borrowed, as an arm may well be noisier than the nights
 POWER = 0.8  # the chance that `seeds_needed` seeds tell a difference of the observed size
-MOST_SEEDS = 100
 
 Outcome = Literal["better", "worse", "cannot tell yet"]
 NoiseSource = Literal["seeds", "nights", "seeds and nights"]
@@ -111,7 +110,7 @@ class _Test:
         return self._quantile(freedom) * math.sqrt(total)
 
     def _seeds_needed(self, change: float, deviation: float, seeds_so_far: int) -> int | None:
-        for seeds in range(seeds_so_far + 1, MOST_SEEDS + 1):
+        for seeds in range(seeds_so_far + 1, MAX_SEEDS + 1):
             borrowed = self._borrowed_at(seeds)
             freedom = 2 * (seeds - 1) + (borrowed.freedom if borrowed else 0)
             error = max(deviation, self.least_noise) * math.sqrt(2 / seeds)

@@ -15,8 +15,7 @@ from trinity_ops.experiments.survey import Survey, SurveyRequest
 from trinity_ops.store.backends import Store
 
 
-def checked_arms(site: Site, conf: dict[str, Any], source: str) -> list[Arm]:
-    study, shared = split_study_options(ExperimentOptions, conf, source)
+def checked_arms(site: Site, study: ExperimentOptions, shared: Options) -> list[Arm]:
     arms = arms_of(site, study, shared)
     check_fill(study, arms)
     return arms

@@ -14,9 +14,8 @@ from trinity_ops.store.stored_run import StoredRun
 
 class Fault(BaseModel):
     symptom: Symptom
-    detail: str | None = (
-        None  # which speed, which check's measure, or which stage. None is any check, or a stage not yet known
-    )
+    # Which speed, which check's measure, or which stage. None is any check, or a stage not yet known.
+    detail: str | None = None
 
     @classmethod
     def shown_by(cls, bad: Summary | None, asked: Symptom | None) -> "Fault":

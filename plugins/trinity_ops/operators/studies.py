@@ -7,7 +7,7 @@ from airflow.sdk import Context
 from trinity_ops.base.errors import OpsError
 from trinity_ops.config.names import OUTCOME, PLAN_TASK, STUDY, TEXT
 from trinity_ops.config.site import Site, load_site
-from trinity_ops.config.study_options import BisectOptions, split_study_options
+from trinity_ops.config.study_options import BisectOptions, ExperimentOptions, split_study_options
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.operators.base import RayJobOperator, flags, origin_of, run_id_of
 from trinity_ops.operators.links import ReportLink, page_url
@@ -46,7 +46,8 @@ class PlanExperimentOperator(_Surveys):
     def request(self, context: Context, site: Site) -> "SurveyRequest":
         from trinity_ops.experiments.requests import checked_arms, survey_for_arms  # not while parsing the DAG
 
-        return survey_for_arms(site, checked_arms(site, _conf(context), "the run's conf"))
+        options = split_study_options(ExperimentOptions, _conf(context), "the run's conf")
+        return survey_for_arms(site, checked_arms(site, *options))
 
 
 class PlanBisectionOperator(_Surveys):

@@ -28,6 +28,11 @@ def joins_series(run: RunEntry, series: Sequence[RunEntry]) -> bool:
     return run in nights_of([*series, run])
 
 
+def differing_parts(one: RunEntry, other: RunEntry) -> list[str]:
+    """Return the names of what puts `other` into another series than `one`."""
+    return [part for part, digest in other.comparison_parts.items() if one.comparison_parts.get(part) != digest]
+
+
 def history_of(series: Sequence[RunEntry], policy: BaselinePolicy) -> History:
     reset = last_reset(series, policy)
     nights = [night for night in nights_of(series) if night.run >= reset.since]

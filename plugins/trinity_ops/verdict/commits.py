@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from trinity_ops.config.code import Code, short_pin
 from trinity_ops.records.summary import Summary
+from trinity_ops.records.verdict import Verdict
 from trinity_ops.store.nights import may_be_night, nightly_series
 from trinity_ops.store.run_entry import UNHEALTHY, RunEntry, entry_of
 
@@ -18,13 +19,18 @@ class Onset(NamedTuple):
     bad: list[RunEntry]  # never empty: the run itself is the last
 
 
+def regressed_since(verdict: Verdict) -> str | None:
+    """Return the earliest run from which the score or a speed has been lower, if any has."""
+    return min((check.since for check in verdict.checks if check.status == "regressed" and check.since), default=None)
+
+
 def onset_of(summary: Summary, known: Sequence[RunEntry]) -> Onset:
     """Split the nights up to a run. Those that only later proved to be lower are bad, whatever their verdicts said."""
     run = entry_of(summary)
     nights = _nights_before(run, known)
-    shifts = [check.since for check in summary.verdict.checks if check.status == "regressed" and check.since]
-    since = min(shifts, default=run.run)
-    if not shifts and run.status in UNHEALTHY:
+    first_lower = regressed_since(summary.verdict)
+    since = first_lower or run.run
+    if not first_lower and run.status in UNHEALTHY:
         for night in reversed(nights):
             if (night.status, night.stage) == (run.status, run.stage):
                 since = night.run

@@ -16,8 +16,9 @@ from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.nights import may_be_night, reruns_of
 from trinity_ops.store.run_entry import RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
+from trinity_ops.verdict.baseline import differing_parts
 from trinity_ops.verdict.bounds import check_bounds
-from trinity_ops.verdict.commits import commits_since_healthy
+from trinity_ops.verdict.commits import commits_since_healthy, regressed_since
 from trinity_ops.verdict.comparison import Side, compare
 from trinity_ops.verdict.diagnoses import diagnose
 from trinity_ops.verdict.judging import judge
@@ -71,18 +72,14 @@ def _add_findings(verdict: Verdict, results: Results, run: Run, metrics: Trainin
 def _add_comparison(summary: Summary, run: Run, tonight: RunEntry, earlier: list[RunEntry], store: Store) -> None:
     verdict = summary.verdict
     # A slower night may still be in the score's baseline, and would hide what changed when the speed fell.
-    onsets = [check.since for check in verdict.checks if check.status == "regressed" and check.since]
-    healthy = [entry for entry in earlier if entry.run in verdict.baseline and entry.run < min(onsets, default=run.id)]
-    nearest = max(healthy or earlier, key=lambda entry: (-len(_differences(entry, tonight)), entry.run))
+    onset = regressed_since(verdict) or run.id
+    healthy = [entry for entry in earlier if entry.run in verdict.baseline and entry.run < onset]
+    nearest = max(healthy or earlier, key=lambda entry: (-len(differing_parts(entry, tonight)), entry.run))
     if verdict.status == "new":
         verdict.headline += f"; {((tonight.score or 0) - (nearest.score or 0)) * 100:+z.1f} points on {nearest.run}"
-        if different := _differences(nearest, tonight):
+        if different := differing_parts(nearest, tonight):
             verdict.headline += f", which differs in {', '.join(different)}"
     try:
         summary.comparison = compare(Side.of(StoredRun(store, nearest.benchmark, nearest.run)), Side(summary, run.path))
     except (OpsError, OSError) as error:  # damage to an old run must not cost tonight's
         log.warning("Cannot compare with %s: %s", nearest, error)
-
-
-def _differences(one: RunEntry, other: RunEntry) -> list[str]:
-    return [part for part, digest in other.comparison_parts.items() if one.comparison_parts.get(part) != digest]

@@ -22,6 +22,11 @@ from trinity_ops.web.login import logged_in_user
 CLIENT_SECONDS = 300  # an S3 client is slow to make, and its credentials can change
 
 
+def is_benchmark_name(text: str) -> bool:
+    """Whether a part of an address is safe to use as a benchmark's folder in the store."""
+    return text.replace("_", "").isalnum()
+
+
 @lru_cache(maxsize=1)
 def _store(url: str, aws_conn_id: str, _period: int) -> Store:
     return airflow_store(url, aws_conn_id)
@@ -73,7 +78,7 @@ class Visitor:
                 raise HTTPException(404, str(error)) from error
             benchmark, run = entry.benchmark, entry.run
         stored = StoredRun(self.store, benchmark, run)
-        if not (benchmark.replace("_", "").isalnum() and RUN_ID.fullmatch(run) and (summary := stored.summary())):
+        if not (is_benchmark_name(benchmark) and RUN_ID.fullmatch(run) and (summary := stored.summary())):
             raise HTTPException(404, "There is no such run.")
         self.require(dag_of(summary))
         return stored, summary

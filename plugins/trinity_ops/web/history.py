@@ -13,6 +13,7 @@ from trinity_ops.records.run_folder import started_at
 from trinity_ops.store.baseline_policy import BaselinePolicy, Decision, read_policy
 from trinity_ops.store.run_entry import SPEEDS, RunEntry
 from trinity_ops.store.series import Series, age_of, every_series, kind_of
+from trinity_ops.verdict.baseline import differing_parts
 from trinity_ops.verdict.pins import current_baseline
 from trinity_ops.verdict.shifts import MIN_NIGHTS
 from trinity_ops.web.offers import offer_for_series
@@ -128,7 +129,7 @@ def _name_of(series: Series, main: Series) -> str:
         for name in names
         if own.options.get(name) != usual.options.get(name)
     ]
-    parts = [part for part, digest in own.comparison_parts.items() if usual.comparison_parts.get(part) != digest]
+    parts = differing_parts(usual, own)
     return f"{', '.join(options) or 'Other ' + ', '.join(parts):.80} {extent}"
 
 

@@ -8,6 +8,7 @@ from trinity_ops.records.summary import Summary
 from trinity_ops.store.run_entry import UNHEALTHY, RunEntry, dag_of
 from trinity_ops.store.series import Series, every_series
 from trinity_ops.store.stored_run import StoredRun
+from trinity_ops.verdict.commits import regressed_since
 from trinity_ops.web.access import Visitor
 from trinity_ops.web.side_files import noting_damage
 
@@ -74,9 +75,8 @@ def _first_bad(nights: list[RunEntry], latest: Summary | None) -> RunEntry:
     """
     healthy = _last_healthy(nights)
     unhealthy = [night.run for night in nights if not healthy or night.run > healthy.run]
-    checks = latest.verdict.checks if latest else []
-    onsets = [check.since for check in checks if check.status == "regressed" and check.since]
-    began = min(onsets or unhealthy or [nights[-1].run])
+    first_lower = regressed_since(latest.verdict) if latest else None
+    began = first_lower or min(unhealthy, default=nights[-1].run)
     return next(night for night in nights if night.run >= began)
 
 

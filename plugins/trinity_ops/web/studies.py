@@ -12,7 +12,7 @@ from trinity_ops.experiments.results import STUDY_ID, StudyResult, read_result, 
 from trinity_ops.experiments.wording import as_markdown
 from trinity_ops.records.summary import Origin
 from trinity_ops.store import index
-from trinity_ops.web.access import Visitor
+from trinity_ops.web.access import Visitor, is_benchmark_name
 from trinity_ops.web.pages import HEADERS, LoggedIn, html_page, shared_values
 
 LISTED = 100
@@ -62,7 +62,7 @@ def markdown(visitor: LoggedIn, benchmark: str, study_id: str) -> Response:
 
 
 def _open(visitor: Visitor, benchmark: str, study_id: str) -> StudyResult:
-    is_a_name = benchmark.replace("_", "").isalnum() and STUDY_ID.fullmatch(study_id)
+    is_a_name = is_benchmark_name(benchmark) and STUDY_ID.fullmatch(study_id)
     if not (is_a_name and (result := read_result(visitor.store, benchmark, study_id))):
         raise HTTPException(404, "There is no such experiment or bisection.")
     visitor.require(result.origin.dag_id)

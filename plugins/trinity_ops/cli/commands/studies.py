@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -29,6 +29,9 @@ from trinity_ops.config.plan import Plan
 from trinity_ops.config.site import Site
 from trinity_ops.config.study_options import BisectOptions, ExperimentOptions, split_study_options
 from trinity_ops.store.backends import open_store
+
+if TYPE_CHECKING:
+    from trinity_ops.experiments.arms import Arm
 
 
 def _study_flags(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -63,6 +66,7 @@ def experiment(
 ) -> None:
     """It exits with 1 if an arm is worse or a run broke. Run it again to do only what is missing."""
     from trinity_ops.cli.embedded.workspace import local_site
+    from trinity_ops.experiments.arms import seeds_of
     from trinity_ops.experiments.requests import checked_arms
 
     site, varied = site_from(site_file, flags), _varied(vary)
@@ -71,9 +75,10 @@ def experiment(
             allow_choices(site, [(package_name(key.removeprefix("code.")), str(value)) for value in values])
     site = local_site(site, home, absolute_store(store), scheduled=False)
     conf = _conf(ExperimentOptions, flags) | {"vary": varied or None}
-    arms = checked_arms(site, conf, "the flags")
+    study, shared = split_study_options(ExperimentOptions, conf, "the flags")
+    arms = checked_arms(site, study, shared)
     if dry_run:
-        _list_runs(site, conf, flags["as_json"])
+        _list_runs(arms, seeds_of(study, shared), flags["as_json"])
     else:
         _run(EXPERIMENT_DAG, conf, [arm.plan for arm in arms], site, home, flags)
 
@@ -147,14 +152,10 @@ def _varied(flags: Sequence[str]) -> dict[str, list[Any]]:
     return varied
 
 
-def _list_runs(site: Site, conf: dict[str, Any], as_json: bool) -> None:
-    from trinity_ops.experiments.arms import arms_of, seeds_of
-
-    study, shared = split_study_options(ExperimentOptions, conf, "the flags")
-    arms = arms_of(site, study, shared)
+def _list_runs(arms: Sequence["Arm"], seeds: Sequence[int], as_json: bool) -> None:
     runs = [
         {"arm": arm.name, "seed": seed, "options": arm.options.given() | {"seed": seed}, "gpus": arm.plan.cluster.gpus}
-        for seed in seeds_of(study, shared)
+        for seed in seeds
         for arm in arms
     ]
     if as_json:

@@ -11,7 +11,6 @@ from trinity_ops.base import provenance
 from trinity_ops.base.errors import OpsError
 from trinity_ops.cli.doctor.finding import Finding, examine
 from trinity_ops.cluster import nodes as cluster
-from trinity_ops.cluster.nodes import on_each_node
 from trinity_ops.config.gpu_split import ClusterShape
 from trinity_ops.stages.train.gpu_checks import flash_attention_problem
 from trinity_ops.store.backends import open_store
@@ -30,7 +29,7 @@ def check_cluster(run_root: Path, store: str, word: str, profile: str, shapes: l
         yield examine("GPUs", lambda: _check_shapes(shapes, nodes))
         try:
             look = partial(_look_here, marker if writable.fine else None, profile, provenance.packages())
-            for name, problem in on_each_node(look, nodes, NODE_SECONDS):
+            for name, problem in cluster.on_each_node(look, nodes, NODE_SECONDS):
                 yield Finding(f"node {name}", not problem, problem or f"{shares}has the same packages")
         finally:
             if writable.fine:

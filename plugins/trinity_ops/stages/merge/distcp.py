@@ -12,7 +12,7 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.base.processes.forked import call_forked, cpu_limit
 from trinity_ops.base.readers.pickles import Region, load_pickle
 from trinity_ops.base.readers.torch_archive import load_archive
-from trinity_ops.stages.merge.rank_files import TIMED_BYTES, Piece, PlacedShards, check_is_plain
+from trinity_ops.stages.merge.rank_files import TIMED_BYTES, Piece, PlacedShards, check_is_plain, has_rank_files
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class _Chunk(NamedTuple):
 
 
 def is_distcp(folder: Path) -> bool:
-    return any(folder.glob("*.distcp")) and not any(folder.glob("model_world_size_*"))
+    return any(folder.glob("*.distcp")) and not has_rank_files(folder)
 
 
 def load_chunks(folder: Path) -> dict[str, PlacedShards]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.stages.merge import distcp, megatron
-from trinity_ops.stages.merge.rank_files import RANK_FILE
+from trinity_ops.stages.merge.rank_files import RANK_FILE, has_rank_files
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def step_of(folder: Path) -> int | None:
 
 def is_model(folder: Path) -> bool:
     """Whether a folder is a Hugging Face model, and no trainer's shards."""
-    has_shards = any(folder.glob("model_world_size_*")) or any(folder.glob("*.distcp"))
+    has_shards = has_rank_files(folder) or any(folder.glob("*.distcp"))
     return any(folder.glob("*.safetensors")) and not has_shards
 
 
@@ -103,7 +103,7 @@ def _steps_in(path: Path) -> dict[int | None, Path]:
     """Return each step's policy, oldest first. A folder that is itself one checkpoint gives only that."""
     if not path.is_dir():
         raise OpsError(f"There is no checkpoint folder {path}.")
-    if not any(path.glob("model_world_size_*")):
+    if not has_rank_files(path):
         for pattern, depth in product(_STEP_FOLDERS, range(_DEEPEST_RUN + 1)):
             found = [each for each in path.glob("*/" * depth + pattern) if _STEP.fullmatch(each.name)]
             if len(runs := sorted({str(each.parent) for each in found})) > 1:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trinity_ops.base import models
 from trinity_ops.base.errors import OpsError
+from trinity_ops.stages.merge.rank_files import has_rank_files
 
 _LAYOUTS = ("dist_ckpt", "mp_rank_*", "model/mp_rank_*", "model/dist_ckpt", "iter_*/mp_rank_*", "iter_*/*.distcp")
 _BESIDE_DISTCP = ("common.pt", "metadata.json")  # torch's own distributed checkpoints have neither
@@ -15,7 +16,7 @@ _BESIDE_DISTCP = ("common.pt", "metadata.json")  # torch's own distributed check
 
 def is_megatron(folder: Path) -> bool:
     patterns = (*_LAYOUTS, *_BESIDE_DISTCP) if any(folder.glob("*.distcp")) else _LAYOUTS
-    return any(any(folder.glob(pattern)) for pattern in patterns) and not any(folder.glob("model_world_size_*"))
+    return any(any(folder.glob(pattern)) for pattern in patterns) and not has_rank_files(folder)
 
 
 def exported_model(folder: Path) -> Path:

@@ -93,6 +93,10 @@ _ALLOWED = {
 }
 
 
+def has_rank_files(folder: Path) -> bool:
+    return any(folder.glob("model_world_size_*"))
+
+
 def held_whole(tensor: Tensor) -> Piece:
     return Piece(tensor, (0,) * len(tensor.shape))
 
