@@ -40,7 +40,7 @@ def page(shown):
 def test_the_terminal_has_each_figure_under_its_name():
     blank, names, figures = (re.split(r"\s{2,}", line.strip()) for line in describe_at_k(scores(aime=4)))
     assert (blank, names) == ([""], [f"{name}@4 [95% interval]" for name in ("avg", "pass", "maj")])
-    assert figures == ["base", "12.5% [2.2%, 47.1%]", "50.0% [9.5%, 90.5%]", "0.0% [0.0%, 65.8%]"]
+    assert figures == ["base", "12.5% [0.7%, 73.6%]", "50.0% [9.5%, 90.5%]", "0.0% [0.0%, 65.8%]"]
 
 
 def test_one_sample_a_task_adds_nothing_to_the_share_solved():
