@@ -44,4 +44,4 @@ def test_a_mapped_pipeline_is_broken_by_its_own_task(tmp_path):
     with pytest.raises(OpsError, match=r"each\.train failed: Out of memory\."):
         dag.get_task("each.verdict").execute(context)
     summary = StoredRun(store, "countdown", run_id_of(context, "countdown")).summary()
-    assert summary.label == "second"
+    assert (summary.label, summary.origin.map_index) == ("second", 1)

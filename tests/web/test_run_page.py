@@ -110,6 +110,13 @@ def test_a_killed_job_is_silent_and_then_leaves_the_overview(site):
     assert run_id(0) not in site.get("/").text and "Nothing has come" in text_of(site.get(TAB))
 
 
+def test_the_link_to_a_mapped_tasks_log_has_its_index(site):
+    stored = StoredRun(site.store, "countdown", run_id(0))
+    record_outcome(stored, Failure("each.train", "It raised."), Origin(**ORIGIN, map_index=0))
+    page = site.get(TAB).text
+    assert '/runs/manual__1%2B00%3A00/tasks/each.train/mapped/0"' in page and '/runs/manual__1%2B00%3A00"' in page
+
+
 def test_a_late_heartbeat_does_not_hide_the_verdict_and_a_rerun_does(site):
     site.publish(0)
     record = site.start(1)

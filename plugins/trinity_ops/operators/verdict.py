@@ -61,13 +61,15 @@ class VerdictOperator(BaseOperator):
         from trinity_ops.store.stored_run import StoredRun
 
         failure = self._first_failure(context)
+        map_index = self._map_index(context, failure.stage) if failure else -1
+        origin = Origin(**origin_of(context), map_index=map_index)
         with reporting_cause(context):
             refuse_backfill(context)  # a `broken` night in the past would be as false
             try:
                 store = airflow_store(self.store or load_site().require("store"), self.aws_conn_id)
                 benchmark = self._published_name()
                 stored = StoredRun(store, benchmark, run_id_of(context, benchmark))
-                summary = record_outcome(stored, failure, Origin(**origin_of(context)), self._tags(context))
+                summary = record_outcome(stored, failure, origin, self._tags(context))
             except (OpsError, OSError) as error:  # trouble with the store must not hide the first cause
                 kind = Transient if isinstance(error, Transient) else OpsError
                 raise kind(f"{failure.headline} Also: {error}" if failure else str(error)) from None

@@ -34,5 +34,7 @@ def shared_values(request: Request) -> dict[str, Any]:
 
 def _in_airflow(root: str, origin: Origin, task_id: str | None = None) -> str:
     """Return the address of a DAG run in Airflow's own UI, or of the log of one of its tasks."""
-    parts = ["dags", origin.dag_id, "runs", origin.run_id, *(["tasks", task_id] if task_id else [])]
+    parts = ["dags", origin.dag_id, "runs", origin.run_id]
+    if task_id:
+        parts += ["tasks", task_id, *(["mapped", str(origin.map_index)] if origin.map_index >= 0 else [])]
     return "/".join([root.removesuffix(PAGES_PREFIX), *(quote(part, safe="") for part in parts)])
