@@ -21,7 +21,7 @@ from trinity_ops.config.names import (
     dag_id_of,
 )
 from trinity_ops.config.options import Options, RolloutOptions
-from trinity_ops.config.plan import check_benchmark
+from trinity_ops.config.planning import check_benchmark
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.config.study_options import BisectOptions, ExperimentOptions
 from trinity_ops.operators import studies

@@ -15,7 +15,8 @@ from trinity_ops.config.code_sources import CodeSource, by_package, choose_code
 from trinity_ops.config.documents import Document, parse, read_yaml
 from trinity_ops.config.external import ExternalBenchmark, is_external, read_external
 from trinity_ops.config.options import Count, Options, Profile
-from trinity_ops.config.plan import Plan, make_plan, make_training_plan, sets_its_seed
+from trinity_ops.config.plan import Plan
+from trinity_ops.config.planning import make_plan, make_training_plan, sets_its_seed
 from trinity_ops.shipped import SITE_VARIABLE
 
 

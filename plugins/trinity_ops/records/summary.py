@@ -123,6 +123,7 @@ class Results(BaseModel):
 class Origin(BaseModel):
     dag_id: str
     run_id: str
+    map_index: int = -1  # of the task that broke the run, if that is in a mapped task group
 
 
 class Summary(RunTags):
