@@ -1,5 +1,6 @@
 """Reach a replica on another node through a Ray actor, so that no server has to listen beyond loopback."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ CLOSE_SECONDS = 5
 class _ReplicaActor(Replica):
     def __init__(self, *settings: Any) -> None:
         hide_output()
+        gc.set_threshold(100_000)  # torch then imports faster
         super().__init__(*settings)
 
 
