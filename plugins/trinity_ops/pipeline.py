@@ -22,6 +22,7 @@ from trinity_ops.config.names import (
 )
 from trinity_ops.config.options import Options, RolloutOptions
 from trinity_ops.config.planning import check_benchmark
+from trinity_ops.config.server_settings import IDLE_SERVER_HOURS
 from trinity_ops.config.site import Site, load_site
 from trinity_ops.config.study_options import BisectOptions, ExperimentOptions
 from trinity_ops.operators import studies
@@ -162,7 +163,12 @@ def _add_evaluation(name: str, site: Site, run: Any) -> tuple[operators.VllmServ
     job = _in_run(site, run)
     anywhere: dict[str, Any] = job | {"node_selector": None}  # their GPUs decide where the replicas run
     serve = operators.VllmServeOperator(
-        task_id="serve", model=run["run_dir"], start_on_base=True, time_limit=run["serving_time_limit"], **anywhere
+        task_id="serve",
+        model=run["run_dir"],
+        start_on_base=True,
+        idle_limit=IDLE_SERVER_HOURS * 3600,
+        time_limit=run["serving_time_limit"],
+        **anywhere,
     )
     server: Any = serve.output
     evaluate = operators.EvaluateOperator(

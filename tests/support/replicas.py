@@ -26,6 +26,8 @@ def save_weights(folder, labels):
     for value, label in enumerate(labels):
         (folder / label).mkdir()
         save_file({"w": np.full(2, value)}, folder / label / "model.safetensors")
+        for name in ("config.json", "tokenizer.json"):
+            (folder / label / name).write_text("{}")
     return {label: folder / label for label in labels}
 
 

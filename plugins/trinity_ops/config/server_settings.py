@@ -15,6 +15,7 @@ from trinity_ops.config.run_plan import RunPlan
 
 UNSTATED_PROMPT_TOKENS = 4096
 WORKFLOW_HOURS = 6.0  # for one set of weights on one benchmark
+IDLE_SERVER_HOURS = 7  # a server starts beside the merge, which may take six. After that, Airflow must be gone
 
 
 class ServerSettings(BaseModel):

@@ -33,6 +33,7 @@ class VllmServeOperator(RayJobOperator):
     :param port: the port to listen on. Default: a free one.
     :param vllm_arguments: more flags for `vllm serve`.
     :param start_on_base: start on a run's base model, and so before its merge has ended. Evaluate with `run_weights`.
+    :param idle_limit: seconds after which it ends itself, unless an evaluation with the same `run_dir` is running.
     """
 
     stage = "serve"
@@ -54,6 +55,7 @@ class VllmServeOperator(RayJobOperator):
         port: int | None = None,
         vllm_arguments: Sequence[str] = (),
         start_on_base: bool = False,
+        idle_limit: float | None = None,
         time_limit: float = 7 * HOUR,  # outlasts an evaluation's limit
         **kwargs: Any,
     ) -> None:
@@ -66,6 +68,7 @@ class VllmServeOperator(RayJobOperator):
         self.port = port
         self.vllm_arguments = vllm_arguments
         self.start_on_base = start_on_base
+        self.idle_limit = idle_limit
 
     def arguments(self, context: Context) -> list[str]:
         refuse_secret_arguments(list(self.vllm_arguments), "vllm_arguments")
@@ -73,6 +76,7 @@ class VllmServeOperator(RayJobOperator):
         return [
             *settings,
             *flags(port=self.port, lease=self._own_lease(context), node_selector=json.dumps(self.node_selector or {})),
+            *flags(idle_limit=self.idle_limit),
             *(["--start-on-base"] if self.start_on_base else []),
             *(f"--vllm-argument={flag}" for flag in self.vllm_arguments),
             "--",

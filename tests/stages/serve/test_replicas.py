@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -20,6 +21,7 @@ from trinity_ops.config.run_plan import plan_checkpoint, plan_training
 from trinity_ops.config.server_settings import ServerSettings, evaluation_hours
 from trinity_ops.config.site import Site
 from trinity_ops.records.episode import read_episodes
+from trinity_ops.stages.serve.on_cluster import _is_unused
 from trinity_ops.stages.serve.replicas import choose_nodes
 
 
@@ -129,3 +131,10 @@ def test_two_real_replicas_on_two_nodes_score_as_one_even_if_a_node_is_lost(two_
             next(each for each in everything if "--start-on-base" in each.cmdline()).kill()
             assert servers
             eventually(lambda: not any(each.is_running() for each in servers), 20)
+
+
+def test_a_server_counts_as_used_while_an_evaluation_writes_its_log(tmp_path):
+    long_ago = time.time() - 100
+    assert _is_unused(tmp_path, 50, long_ago) and not _is_unused(tmp_path, None, long_ago)
+    (tmp_path / "evaluate.log").touch()
+    assert not _is_unused(tmp_path, 50, long_ago)

@@ -33,11 +33,18 @@ EPISODES, EPISODES_ON_A_GPU = 64, 256
 @click.option("--tp-size", "--tp_size", type=click.IntRange(min=1), help="GPUs to spread the model over. Default: 1.")
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: a free one.")
 @click.option("--vllm-argument", "vllm_arguments", multiple=True, metavar="FLAG", help="For vllm serve. Repeatable.")
-@click.option("--start-on-base", is_flag=True, hidden=True)  # the operator passes these three
+@click.option("--start-on-base", is_flag=True, hidden=True)  # the operator passes these four
+@click.option("--idle-limit", hidden=True, type=float)
 @click.option("--node-selector", hidden=True, default="{}")
 @click.option("--lease", hidden=True, type=absolute)  # stands for the run folder of a server that has none
 def serve(
-    model: str, profile: str | None, start_on_base: bool, node_selector: str, lease: Path | None, **given: Any
+    model: str,
+    profile: str | None,
+    start_on_base: bool,
+    idle_limit: float | None,
+    node_selector: str,
+    lease: Path | None,
+    **given: Any,
 ) -> None:
     """MODEL is a model, or a run folder, whose settings are then the defaults. Prints the address and the name."""
     run = load_run(absolute(model)) if RunFolder(absolute(model)).record.is_file() else None
@@ -54,7 +61,9 @@ def serve(
             from trinity_ops.stages.serve.on_cluster import serve_on_cluster
 
             with invocation.holding_lease(lease) as held:
-                serve_on_cluster(settings, run, held, json.loads(node_selector), logs, _answer_with_replicas)
+                serve_on_cluster(
+                    settings, run, held, json.loads(node_selector), logs, idle_limit, _answer_with_replicas
+                )
         else:
             with serving(log_file=logs and logs / "vllm.log", **settings) as server:
                 invocation.answer({"base_url": server.base_url, "model": server.name})

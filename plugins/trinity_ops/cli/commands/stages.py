@@ -23,7 +23,7 @@ from trinity_ops.cli.invocation import invocation
 from trinity_ops.cli.places import absolute_store, site_flag, store_flag
 from trinity_ops.config.checkpoint_options import SHARED_OPTIONS
 from trinity_ops.config.run_plan import RunPlan, plan_checkpoint, plan_run
-from trinity_ops.config.server_settings import evaluation_hours
+from trinity_ops.config.server_settings import IDLE_SERVER_HOURS, evaluation_hours
 from trinity_ops.config.site import Retention, Site
 from trinity_ops.records.run import Run
 from trinity_ops.records.run_folder import RunFolder, make_run_id
@@ -33,8 +33,6 @@ from trinity_ops.trinity_adapter import config_file
 run_root_flag = click.option(
     "--run-root", metavar="DIR", help="Where to make the run folder. Default: the site file's, or ./runs."
 )
-HOURS_BEFORE_EVALUATION = 7  # a server starts beside the merge, which may take six
-
 plan_flag = click.option("--plan", "resolved", hidden=True)  # an operator resolves the plan itself
 
 
@@ -83,7 +81,7 @@ def _configure(plan: RunPlan, path: Path, store: str | None) -> dict[str, Any]:
     answer: dict[str, Any] = {"run_dir": str(path), "tp_size": run.require_server().tp_size}
     hours = evaluation_hours(plan, len(run.weights))
     answer["evaluation_time_limit"] = hours * 3600
-    answer["serving_time_limit"] = (hours + HOURS_BEFORE_EVALUATION) * 3600
+    answer["serving_time_limit"] = (hours + IDLE_SERVER_HOURS) * 3600
     if plan.code:
         answer["code"] = plan.tags()["code"] if invocation.job_id else plan.pinned_code()
     return answer | ({"training_time_limit": plan.training.time_limit_hours * 3600} if plan.training else {})

@@ -16,8 +16,6 @@ from trinity_ops.records.run import Run
 from trinity_ops.stages.serve.endpoints import Address
 from trinity_ops.stages.serve.replicas import find_room, replicas
 
-UNUSED_SECONDS = 7 * 3600  # then Airflow must be gone, and a run's server ends itself
-
 
 def serve_on_cluster(
     settings: dict[str, Any],
@@ -25,6 +23,7 @@ def serve_on_cluster(
     lease: GpuLease,
     node_selector: Mapping[str, str],
     logs: Path | None,
+    idle_limit: float | None,
     when_ready: Callable[[list[Address]], None],
 ) -> None:
     """Serve on all the GPUs of `run`, or without one as a single replica. `settings` are those of `serving`."""
@@ -42,8 +41,8 @@ def serve_on_cluster(
         addresses = started.start(settings, find_room(shape.nodes, replicas_each, tp_size, node_selector), logs)
         lease.placed()
         when_ready(addresses)
-        started.run_until(partial(_is_unused, logs, time.time()))
-    raise OpsError(f"No evaluation has used the server for {UNUSED_SECONDS // 3600} hours.")
+        started.run_until(partial(_is_unused, logs, idle_limit, time.time()))
+    raise OpsError(f"No evaluation has used the server for {idle_limit:g} s.")
 
 
 def _check_nodes(model: Path, tp_size: int, node_selector: Mapping[str, str], candidates: Nodes) -> None:
@@ -52,11 +51,11 @@ def _check_nodes(model: Path, tp_size: int, node_selector: Mapping[str, str], ca
         nodes.check_shared(model, able)
 
 
-def _is_unused(logs: Path | None, ready_since: float) -> bool:
+def _is_unused(logs: Path | None, seconds: float | None, ready_since: float) -> bool:
     """An evaluation that is running writes to its log at least every few minutes."""
-    if not logs:
+    if not (logs and seconds):
         return False
     last_use = ready_since
     with suppress(OSError):
         last_use = max(last_use, (logs / "evaluate.log").stat().st_mtime)
-    return time.time() - last_use > UNUSED_SECONDS
+    return time.time() - last_use > seconds
