@@ -21,6 +21,7 @@ from trinity_ops.base.processes.children import LOOPBACK
 from trinity_ops.cli.embedded.ray_nodes import _private_home
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.store.backends import open_store
+from trinity_ops.store.sources import Source
 
 # The right that each operation needs, where it has another name.
 ACTIONS = {"ListObjectsV2": "s3:ListBucket", "HeadObject": "s3:GetObject"} | dict.fromkeys(
@@ -73,7 +74,7 @@ def test_over_https_bodies_go_plain_and_signed(side, seaweed, monkeypatch, tmp_p
     operations = set()
     store._client.meta.events.register("before-call.s3", lambda model, **_: operations.add(model.name))
     store.check()
-    store.upload("staged", tmp_path / "weights")
+    store.upload("staged", Source(tmp_path / "weights"))
     store.move("staged", "weights")
     assert b"".join(store.stream("weights")) == weights and store.list("") == {"weights": len(weights)}
     assert any("partNumber=3" in request.url for request in requests)

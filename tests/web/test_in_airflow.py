@@ -16,6 +16,7 @@ from trinity_ops.records.digest import DIGEST_XCOM
 from trinity_ops.stages.publish.publish import publish
 from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.s3 import CHUNK_BYTES
+from trinity_ops.store.sources import Source
 from trinity_ops.store.stored_run import StoredRun
 
 pytestmark = pytest.mark.stack
@@ -246,5 +247,5 @@ def test_a_download_that_s3_breaks_off_midway_fails_and_a_single_break_is_resume
 
 def test_a_download_that_fails_its_checksum_is_not_completed_by_resuming(download, page_of, tmp_path):
     (tmp_path / "damaged").write_bytes(bytes([download.data[0] ^ 1]) + download.data[1:])
-    download.stored.store.upload(download.stored.key(LARGE), tmp_path / "damaged")
+    download.stored.store.upload(download.stored.key(LARGE), Source(tmp_path / "damaged"))
     assert download.in_browser(page_of("reader")).failure()

@@ -10,16 +10,15 @@ from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.reports.charts import Point
 from trinity_ops.reports.curves import Band, baseline_band, curves_data
 from trinity_ops.reports.render import render
-from trinity_ops.store import index
 from trinity_ops.store.backends import Store
-from trinity_ops.store.run_entry import dag_of
+from trinity_ops.store.run_entry import RunEntry, dag_of
 
 
-def stored_report(summary: Summary, metrics: TrainingMetrics | None, store: Store) -> str:
+def stored_report(summary: Summary, metrics: TrainingMetrics | None, store: Store, known: Sequence[RunEntry]) -> str:
     """Return `report.html`. Its band is only of nights of the run's own DAG, which have the same readers."""
     if not (metrics and summary.verdict.baseline):
         return render_report(summary, metrics)
-    quotable = [entry for entry in index.entries(store) if entry.dag_id == dag_of(summary)]
+    quotable = [entry for entry in known if entry.dag_id == dag_of(summary)]
     band = baseline_band(store, summary.benchmark, summary.verdict.baseline, quotable, metrics.names())
     return render_report(summary, metrics, band=band)
 

@@ -9,6 +9,7 @@ from trinity_ops.base.files import absolute
 from trinity_ops.store.folder import FolderStore
 from trinity_ops.store.s3 import S3Store
 from trinity_ops.store.s3_clients import default_s3_client
+from trinity_ops.store.sources import Source
 
 
 class Store(Protocol):
@@ -21,7 +22,7 @@ class Store(Protocol):
     def is_marked(self) -> bool:
         """Whether `check` has passed on this very storage, which is not so of an unmounted share's mount point."""
 
-    def upload(self, key: str, source: Path) -> None: ...
+    def upload(self, key: str, source: Source) -> None: ...
 
     def write(self, key: str, text: str) -> None: ...
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import file_digest, partial_path, write_atomically
 from trinity_ops.store.manifest import MANIFEST, FileEntry, Manifest, parse_manifest
+from trinity_ops.store.sources import hashing
 from trinity_ops.store.stored_run import FILES_AT_ONCE, StoredRun
 
 log = logging.getLogger(__name__)
@@ -141,12 +142,8 @@ def _complete(stored: StoredRun, name: str, manifest: Manifest, partial: Path) -
         digest, had = hashlib.file_digest(file, "sha256"), file.tell()
         if had:
             log.info("Resuming %s after %.1f MB", name, had / 1e6)
-        with ThreadPoolExecutor(1) as beside:  # hashes one chunk while the next arrives
-            hashing = beside.submit(digest.update, b"")
-            for chunk in stored.store.stream(key, had) if had < entry.size else ():
-                hashing.result()
-                hashing = beside.submit(digest.update, chunk)
-                file.write(chunk)
+        if had < entry.size:
+            file.writelines(hashing(stored.store.stream(key, had), digest))
     if digest.hexdigest() == entry.sha256:
         return
     partial.unlink()

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.base.files import atomic_file, write_atomically
+from trinity_ops.store.sources import Source
 
 CHUNK_BYTES = 8 * 2**20
 MARKER = ".trinity-ops-store"
@@ -43,9 +43,9 @@ class FolderStore:
     def is_marked(self) -> bool:
         return (self._root / MARKER).exists()
 
-    def upload(self, key: str, source: Path) -> None:
-        with atomic_file(self._root / key) as made:
-            shutil.copyfile(source, made)
+    def upload(self, key: str, source: Source) -> None:
+        with atomic_file(self._root / key) as made, made.open("wb") as file:
+            file.writelines(source.in_small_chunks())
 
     def write(self, key: str, text: str) -> None:
         write_atomically(self._root / key, text)

@@ -18,6 +18,7 @@ from trinity_ops.records.run_folder import RUN_ID
 from trinity_ops.store.backends import Store
 from trinity_ops.store.manifest import MANIFEST, REPORT, parse_manifest
 from trinity_ops.store.run_entry import RunEntry, entry_of
+from trinity_ops.store.stored_run import StoredRun
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ def entries(store: Store) -> list[RunEntry]:
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         reading = pool.submit(_read, store)
         benchmarks = benchmarks_in(store)
-        listed = zip(benchmarks, pool.map(lambda benchmark: _runs_of(store, benchmark), benchmarks), strict=True)
+        listed = zip(benchmarks, pool.map(lambda benchmark: runs_of(store, benchmark), benchmarks), strict=True)
         present = {(benchmark, run) for benchmark, runs in listed for run in runs if RUN_ID.fullmatch(run)}
         index, files = reading.result()
         # A `broken` record is the one thing that a copied-in run is meant to replace.
@@ -150,7 +151,7 @@ def _write(store: Store, index: _Index, replaced: list[str]) -> None:
         store.delete(f"{FOLDER}/{name}")
 
 
-def _runs_of(store: Store, benchmark: str) -> set[str]:
+def runs_of(store: Store, benchmark: str) -> set[str]:
     try:
         return store.folders(benchmark)
     except OSError as error:
@@ -171,8 +172,6 @@ def _read_entry(store: Store, benchmark: str, run: str) -> RunEntry | None:
     try:
         if store.size(f"{benchmark}/{run}/{MANIFEST}") is None:
             return None
-        from trinity_ops.store.stored_run import StoredRun  # slow to import, and seldom needed
-
         summary = StoredRun(store, benchmark, run).summary()
     except Transient:  # a retry will have the whole history
         raise

@@ -11,6 +11,7 @@ from trinity_ops.records import FORMAT_VERSION
 MANIFEST, SUMMARY, REPORT = "manifest.json", "summary.json", "report.html"
 METRICS, MODEL, LOGS = "training/metrics.json", "model/", "logs/"
 STAGING = "_staging/"  # within a run, while it is being published
+RECEIPTS = f"{STAGING}receipts/"
 
 
 class DamagedManifest(OpsError):

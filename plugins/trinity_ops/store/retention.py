@@ -11,13 +11,13 @@ from trinity_ops.base.files import partial_path
 from trinity_ops.cluster.code.environments import UNUSED_SECONDS, prune_environments
 from trinity_ops.config.names import TRIAL_PURPOSES
 from trinity_ops.config.site import Retention
-from trinity_ops.records.run_folder import RunFolder
-from trinity_ops.store import index
+from trinity_ops.records.run_folder import RUN_ID, RunFolder
+from trinity_ops.store import index, unpublished
 from trinity_ops.store.backends import Store
 from trinity_ops.store.baseline_policy import DamagedPolicy, read_policy
 from trinity_ops.store.download import checked_chunks, published
 from trinity_ops.store.folder import is_disk_full
-from trinity_ops.store.in_use import Dependents, is_running_again
+from trinity_ops.store.in_use import SILENT_SECONDS, Dependents, is_running_again
 from trinity_ops.store.manifest import MANIFEST, MODEL, REPORT, SUMMARY, Manifest
 from trinity_ops.store.masking import is_published_as
 from trinity_ops.store.nights import nightly_series, nights_of
@@ -55,12 +55,26 @@ def prune(
                     yield from _remove_weights(stored, dependents, dry_run)
             except (OpsError, OSError) as error:
                 log.warning("Keeping %s: %s", stored, error)
+    if keep.weights:
+        for name in [benchmark] if benchmark else index.benchmarks_in(store):
+            yield from _remove_unpublished_weights(store, name, {spare, *(entry.run for entry in finished)}, dry_run)
     if keep.run_folders:
         any_run = RunFolder(run_root / "any")
         yield from prune_environments(run_root, any_run.code.name, dry_run)
         yield from _remove_unused(any_run.base_episodes, dry_run)
     if refusals:
         raise DamagedPolicy(" ".join(refusals))
+
+
+def _remove_unpublished_weights(store: Store, benchmark: str, spared: set[str], dry_run: bool) -> Iterator[str]:
+    """Remove the weights that were sent long ago for runs that never got a result. A publish would send them again."""
+    for run in sorted(filter(RUN_ID.fullmatch, index.runs_of(store, benchmark) - spared)):
+        stored = StoredRun(store, benchmark, run)
+        try:
+            if (began := unpublished.upload_began(stored)) and began.timestamp() < time.time() - SILENT_SECONDS:
+                yield from map(stored.locate, unpublished.remove_weights(stored, dry_run=dry_run))
+        except (OpsError, OSError) as error:
+            log.warning("Keeping %s: %s", stored, error)
 
 
 def _remove_unused(cache: Path, dry_run: bool) -> Iterator[str]:

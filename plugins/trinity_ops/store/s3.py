@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.store.s3_clients import GOOGLE_CLOUD_STORAGE, is_hosted_by
+from trinity_ops.store.s3_parts import PART_BYTES, upload_in_parts
+from trinity_ops.store.sources import Source
 
 CHUNK_BYTES = 8 * 2**20
 CHUNKS_AT_ONCE = 10  # as boto3 has both. One connection to S3 carries only a part of what a network can
@@ -47,9 +48,13 @@ class S3Store:
     def is_marked(self) -> bool:
         return True  # a bucket that is not there fails every request
 
-    def upload(self, key: str, source: Path) -> None:
+    def upload(self, key: str, source: Source) -> None:
         with self._explained("upload", key):
-            self._client.upload_file(str(source), **self._object(key), ExtraArgs=_content_type(key))
+            if source.path.stat().st_size > PART_BYTES:
+                upload_in_parts(self._client, self._object(key), _content_type(key), source)
+            else:
+                body = b"".join(map(bytes, source.in_small_chunks()))
+                self._client.put_object(**self._object(key), Body=body, **_content_type(key))
 
     def write(self, key: str, text: str) -> None:
         with self._explained("write", key):

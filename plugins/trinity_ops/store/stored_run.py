@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.records.summary import Summary
-from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.store.backends import Store
 from trinity_ops.store.manifest import MANIFEST, METRICS, SUMMARY, FileEntry, Manifest, parse_manifest, staged_name
-from trinity_ops.store.migration import upgrade_summary
+
+if TYPE_CHECKING:  # slow to import, and a download needs neither
+    from trinity_ops.records.summary import Summary
+    from trinity_ops.records.training import TrainingMetrics
 
 FILES_AT_ONCE = 4
 
@@ -44,7 +46,10 @@ class StoredRun:
             raise OpsError(f"{self.locate(name)} does not match its manifest. Publish the run again.")
         return data
 
-    def summary(self) -> Summary | None:
+    def summary(self) -> "Summary | None":
+        from trinity_ops.records.summary import Summary
+        from trinity_ops.store.migration import upgrade_summary
+
         if (manifest := self.manifest()) is None:
             return None
         try:
@@ -52,7 +57,9 @@ class StoredRun:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise OpsError(f"{self.locate(SUMMARY)} is not a summary: {' '.join(str(error).split()):.200}") from error
 
-    def training_metrics(self, manifest: Manifest) -> TrainingMetrics | None:
+    def training_metrics(self, manifest: Manifest) -> "TrainingMetrics | None":
+        from trinity_ops.records.training import TrainingMetrics
+
         if METRICS not in manifest.files:
             return None
         return TrainingMetrics.parse(self.read(METRICS, manifest), self.locate(METRICS))

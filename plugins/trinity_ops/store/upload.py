@@ -6,19 +6,33 @@ of a first publish are never copied.
 """
 
 import logging
+import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from trinity_ops.base.files import file_digest
 from trinity_ops.records import FORMAT_VERSION
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.records.summary import Summary
-from trinity_ops.store import index, live
-from trinity_ops.store.manifest import MANIFEST, STAGING, SUMMARY, DamagedManifest, FileEntry, Manifest, staged_name
+from trinity_ops.store import index, live, unpublished
+from trinity_ops.store.folder import MissingStore
+from trinity_ops.store.known_digests import KnownDigest
+from trinity_ops.store.manifest import (
+    MANIFEST,
+    RECEIPTS,
+    STAGING,
+    SUMMARY,
+    DamagedManifest,
+    FileEntry,
+    Manifest,
+    staged_name,
+)
 from trinity_ops.store.run_entry import entry_of
+from trinity_ops.store.sources import Source
 from trinity_ops.store.stored_run import FILES_AT_ONCE, StoredRun
 
 log = logging.getLogger(__name__)
@@ -32,20 +46,28 @@ _OUR_PARTS = (STAGING, "model/", "evaluation/", "training/", "logs/", "config.ya
 Content = Path | str | Callable[[], AbstractContextManager[Path]]
 
 
-def write_run(stored: StoredRun, summary: Summary, files: Mapping[str, Content]) -> None:
-    """Store the summary and `files` in place of any earlier record of the run. A retry sends only what is missing."""
+def write_run(
+    stored: StoredRun, summary: Summary, files: Mapping[str, Content], folder: RunFolder | None = None
+) -> None:
+    """Store the summary and `files` in place of any earlier record of the run. A retry sends only what is missing.
+
+    `folder` is the run folder, which may know the digests of the files that were sent ahead.
+    """
     try:
         old = finish_commit(stored)
     except DamagedManifest as error:  # publishing again is how it is mended
         log.warning("%s. It is replaced", error)
         old = None
-    sender = _Sender(stored, old.files if old else {}, stored.store.list(stored.key()))
+    if summary.results:
+        unpublished.note_upload(stored)
+    sender = _Sender(stored, old.files if old else {}, stored.store.list(stored.key()), folder)
     files = {**files, SUMMARY: summary.model_dump_json(indent=2)}
     pool = ThreadPoolExecutor(FILES_AT_ONCE)
     try:
         sending = {name: pool.submit(sender.send, name, content) for name, content in files.items()}
         pool.shutdown()  # one file's failure does not stop the others, which the retry then need not send
     finally:
+        sender.stop.set()
         pool.shutdown(wait=False, cancel_futures=True)
     manifest = Manifest(FORMAT_VERSION, {})
     for name, sent in sending.items():
@@ -60,6 +82,32 @@ def write_run(stored: StoredRun, summary: Summary, files: Mapping[str, Content])
     if summary.results:  # a `broken` record leaves the uploads of a failed publish for its retry
         _remove_leftovers(stored, manifest)
     live.clean_up(live.LiveRecord(stored.store, stored.benchmark, stored.run))
+
+
+def send_ahead(stored: StoredRun, folder: RunFolder, files: Mapping[str, Path], stop: threading.Event) -> None:
+    """Send files that `write_run` will need, until `stop` is set. A run that has or had results is left alone."""
+
+    def require_store() -> None:
+        if not stored.store.is_marked():  # files on a bare mount point would never be seen
+            raise MissingStore(f"There is no store at {stored.store.locate('')}.")
+
+    def send(name: str) -> None:
+        if not stop.is_set():
+            require_store()
+            known = KnownDigest.of_file(folder, files[name])
+            _, entry = sender.send(name, files[name])
+            known.remember(entry.sha256)
+
+    require_store()
+    if not unpublished.is_unpublished(stored, stored.store.list(stored.key())):
+        log.info("Nothing is sent ahead, as %s is published or is a run folder", stored.locate())
+        return
+    unpublished.note_upload(stored)
+    sender = _Sender(stored, {}, stored.store.list(stored.key()), folder, stop)
+    with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
+        sending = [pool.submit(send, name) for name in files]
+    for sent in sending:
+        sent.result()
 
 
 def finish_commit(stored: StoredRun) -> Manifest | None:
@@ -97,6 +145,8 @@ class _Sender:
     stored: StoredRun
     published: dict[str, FileEntry]  # the old manifest's files
     sizes: dict[str, int]  # of all that is in the run's place
+    folder: RunFolder | None
+    stop: threading.Event = field(default_factory=threading.Event)
 
     def send(self, name: str, content: Content) -> tuple[str, FileEntry]:
         """Make sure that the store has a file's content. Return where in the run it is, and its entry."""
@@ -108,12 +158,16 @@ class _Sender:
         with nullcontext(content) if isinstance(content, Path) else content() as path:
             size = path.stat().st_size
             candidates = [each for each in dict.fromkeys((name, place)) if self.sizes.get(each) == size]
-            digest = file_digest(path) if candidates else None
+            digest = self._digest(path) if candidates else None
             for candidate in candidates:
                 if digest and self._holds(candidate, name, FileEntry(size, digest)):
                     log.info("%s is already in the store", name)
                     return candidate, FileEntry(size, digest)
-            return place, self._upload(name, place, path, digest)
+            return place, self._upload(name, place, path)
+
+    def _digest(self, path: Path) -> str:
+        compute = partial(file_digest, path)
+        return KnownDigest.of_file(self.folder, path).recall(compute) if self.folder else compute()
 
     def _holds(self, place: str, name: str, entry: FileEntry) -> bool:
         store, key = self.stored.store, self.stored.key
@@ -123,18 +177,16 @@ class _Sender:
             return self.published[place] == entry
         return store.read(key(_receipt(name))) == f"{entry.sha256} {place}".encode()
 
-    def _upload(self, name: str, place: str, path: Path, digest: str | None) -> FileEntry:
-        store, key, size = self.stored.store, self.stored.key, path.stat().st_size
+    def _upload(self, name: str, place: str, path: Path) -> FileEntry:
+        store, key = self.stored.store, self.stored.key
         if _receipt(name) in self.sizes:
             store.delete(key(_receipt(name)))
-        with ThreadPoolExecutor(1) as beside:  # the upload mostly waits
-            hashing = beside.submit(lambda: digest or file_digest(path))
-            store.upload(key(place), path)
-        if size > READ_BACK_BYTES:
-            store.write(key(_receipt(name)), f"{hashing.result()} {place}")
-        return FileEntry(size, hashing.result())
+        store.upload(key(place), source := Source(path, self.stop))
+        if (entry := source.entry()).size > READ_BACK_BYTES:
+            store.write(key(_receipt(name)), f"{entry.sha256} {place}")
+        return entry
 
 
 def _receipt(name: str) -> str:
     """Return the note of a finished upload. It is in the store, as any copy of the run folder may have sent it."""
-    return f"{STAGING}receipts/{name}.txt"
+    return f"{RECEIPTS}{name}.txt"

@@ -1,6 +1,7 @@
 """Give a finished run its verdict, with the diagnoses and the comparison that explain it."""
 
 import logging
+from collections.abc import Sequence
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.records.analysis import added_up
@@ -10,7 +11,6 @@ from trinity_ops.records.run_folder import TRAINED
 from trinity_ops.records.summary import Results, Summary
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.records.verdict import Verdict
-from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.baseline_policy import read_policy
 from trinity_ops.store.nights import may_be_night, reruns_of
@@ -35,10 +35,9 @@ def unjudged_verdict(results: Results) -> Verdict:
     return Verdict(status="new", headline=f"{weights} solved {solved}")
 
 
-def add_verdict(summary: Summary, run: Run, metrics: TrainingMetrics, store: Store) -> None:
-    """Judge a training run, and put the verdict and the comparison into its summary."""
+def add_verdict(summary: Summary, run: Run, metrics: TrainingMetrics, store: Store, known: Sequence[RunEntry]) -> None:
+    """Judge a training run against the `known` runs, and put the verdict and the comparison into its summary."""
     tonight = entry_of(summary)
-    known = index.entries(store)
     earlier = [
         entry
         for entry in known

@@ -45,7 +45,9 @@ class Watched:
 
     def weights_sent(self):
         return [
-            each[2].name for each in self.done if each[0] == "upload" and each[2].suffix in (".safetensors", ".bin")
+            each[2].path.name
+            for each in self.done
+            if each[0] == "upload" and each[2].path.suffix in (".safetensors", ".bin")
         ]
 
 

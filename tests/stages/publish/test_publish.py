@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from tests.support.command import trinity_ops
-from tests.support.nights import SCRIPT, finished_run
+from tests.support.nights import SCRIPT, finished_run, publish_night
 from tests.support.seaweed import BUCKET
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.config.site import Retention
@@ -91,9 +91,9 @@ def test_a_publish_that_fails_midway_leaves_the_old_run_and_the_retry_sends_only
 
     def fails_for(name):
         def patched(store, key, source):
-            if source.name == name:
+            if source.path.name == name:
                 raise OSError("No space left on device")
-            sent.append(source.name)
+            sent.append(source.path.name)
             upload(store, key, source)
 
         monkeypatch.setattr(FolderStore, "upload", patched)
@@ -105,6 +105,16 @@ def test_a_publish_that_fails_midway_leaves_the_old_run_and_the_retry_sends_only
     fails_for(None)
     publish(run, stored.store)
     assert sorted(sent) == ["a.bin", "b.bin", "config.json"] and len(index.entries(stored.store)) == 1
+
+
+def test_publishing_a_night_reads_the_history_once(store, tmp_path, monkeypatch):
+    for night in range(5):
+        publish_night(store, tmp_path, night)
+    reads, entries = [], index.entries
+    monkeypatch.setattr(index, "entries", lambda store: reads.append(store) or entries(store))
+    for times in (1, 2):
+        assert publish_night(store, tmp_path, 5).summary().verdict.baseline
+        assert len(reads) == times
 
 
 def test_scores_of_other_weights_are_not_published(run, store, monkeypatch):

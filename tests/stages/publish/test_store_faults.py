@@ -10,6 +10,7 @@ from tests.support.proxy import proxy_to
 from trinity_ops.cluster.answers import SENDER_VARIABLE, JobLog, own_version
 from trinity_ops.store import s3
 from trinity_ops.store.backends import open_store
+from trinity_ops.store.sources import Source
 
 AS_A_JOB = {SENDER_VARIABLE: json.dumps({"job_id": "job", "version": own_version()})}
 
@@ -41,7 +42,7 @@ def test_a_file_that_comes_in_many_ranges_comes_whole_and_in_order(seaweed, tmp_
     monkeypatch.setattr(s3, "CHUNK_BYTES", 1000)
     bucket = open_store(f"s3://{seaweed.bucket}/ranges", seaweed.client)
     (tmp_path / "file").write_bytes(data := os.urandom(size))
-    bucket.upload(key := str(size), tmp_path / "file")
+    bucket.upload(key := str(size), Source(tmp_path / "file"))
     for start in {0, size // 3}:
         assert b"".join(bucket.stream(key, start)) == data[start:]
 

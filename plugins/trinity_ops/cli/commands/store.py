@@ -15,18 +15,16 @@ from trinity_ops.reports.tables import table_lines
 from trinity_ops.store import index
 from trinity_ops.store.backends import Store
 from trinity_ops.store.run_entry import RunEntry
+from trinity_ops.store.stored_run import StoredRun
 
 if TYPE_CHECKING:
     from trinity_ops.records.comparison import Comparison
-    from trinity_ops.store.stored_run import StoredRun
 
 RUNS_LISTED = 30
 _NAMING_RUNS = "Name a run as `runs` lists it, by the start or the end of that, by a short id, or as BENCHMARK/latest."
 
 
-def _stored(store: Store, *names: str) -> list["StoredRun"]:
-    from trinity_ops.store.stored_run import StoredRun
-
+def _stored(store: Store, *names: str) -> list[StoredRun]:
     known = index.entries(store)
     return [StoredRun(store, entry.benchmark, entry.run) for entry in (index.find(known, name) for name in names)]
 

@@ -2,8 +2,9 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from typing import NamedTuple
 
 from trinity_ops.base.errors import OpsError, Transient
@@ -11,9 +12,9 @@ from trinity_ops.base.secrets import mask
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.records.summary import Origin, Summary
 from trinity_ops.records.verdict import Diagnosis, Verdict
-from trinity_ops.store import index, live
+from trinity_ops.store import index, live, unpublished
 from trinity_ops.store.manifest import LOGS, METRICS, SUMMARY
-from trinity_ops.store.run_entry import entry_of
+from trinity_ops.store.run_entry import RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.store.upload import finish_commit, write_run
 from trinity_ops.verdict.commits import commits_since_healthy
@@ -52,7 +53,8 @@ def record_outcome(
     if summary is None and _had_results(stored):
         raise OpsError(f"The run in {stored.locate()} has lost its manifest, and is left as it was. Publish it again.")
     failure = failure or Failure("publish", f"Nothing is in {stored.locate()}. Do Airflow and Ray see one store?")
-    remains = _left_by_the_jobs(record) or _kept_earlier(stored, summary)
+    known = cache(partial(index.entries, stored.store))  # read at most once, and only if it is needed
+    remains = _left_by_the_jobs(record, known) or _kept_earlier(stored, summary)
     verdict = Verdict(status="broken", stage=failure.stage, headline=mask(failure.headline))
     verdict.diagnoses, verdict.baseline = remains.diagnoses, remains.baseline
     summary = Summary(
@@ -60,8 +62,13 @@ def record_outcome(
     )
     if summary.pinned_code():
         with _skipping_damage():
-            summary.code_changes = commits_since_healthy(summary, index.entries(stored.store))
+            summary.code_changes = commits_since_healthy(summary, known())
     write_run(stored, summary, remains.files)
+    if failure.stage != "publish":  # its retry needs them, whereas another evaluation sends them ahead again
+        try:
+            unpublished.remove_weights(stored)
+        except (OpsError, OSError) as error:
+            log.warning("The weights that were sent ahead are left to retention: %s", error)
     return summary
 
 
@@ -73,7 +80,7 @@ class _Remains(NamedTuple):
     baseline: list[str]  # for the band behind its curves
 
 
-def _left_by_the_jobs(record: live.LiveRecord) -> _Remains | None:
+def _left_by_the_jobs(record: live.LiveRecord, known: Callable[[], list[RunEntry]]) -> _Remains | None:
     files, diagnoses, baseline = {}, [], []
     with _skipping_damage():
         files = {LOGS + name: mask(text) for name, text in record.logs().items()}
@@ -85,7 +92,7 @@ def _left_by_the_jobs(record: live.LiveRecord) -> _Remains | None:
                 log.warning("Skipped: %s", reason)
             if metrics.names():
                 files[METRICS] = metrics.to_json()
-                baseline = expected_of(status, record.store, index.entries(record.store)).baseline
+                baseline = expected_of(status, record.store, known()).baseline
     return _Remains(files, diagnoses, baseline) if files else None
 
 

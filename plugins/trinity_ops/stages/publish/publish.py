@@ -1,7 +1,7 @@
 """The publish stage: a finished run gets its verdict, and its artifacts go to the store."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from trinity_ops.store.manifest import METRICS, MODEL, REPORT
 from trinity_ops.store.masking import masked, masked_artifact, masked_copy
 from trinity_ops.store.nights import reruns_of
 from trinity_ops.store.retention import prune
-from trinity_ops.store.run_entry import entry_of
+from trinity_ops.store.run_entry import RunEntry, entry_of
 from trinity_ops.store.stored_run import StoredRun
 from trinity_ops.store.upload import Content, write_run
 from trinity_ops.verdict.decide import add_verdict, unjudged_verdict
@@ -56,22 +56,23 @@ def publish(
     )
     stored = StoredRun(store, summary.benchmark, summary.run)
     metrics = TrainingMetrics.from_json(folder.training_metrics.read_bytes()) if results.training else None
-    if earlier := _published_with_the_same_scores(stored, results):
+    known = index.entries(store) if results.training else []
+    if earlier := _published_with_the_same_scores(stored, results, known):
         summary = earlier.model_copy(update={"results": results})
     elif metrics:
-        add_verdict(summary, run, metrics, store)
+        add_verdict(summary, run, metrics, store, known)
 
     summary.verdict = masked(summary.verdict)
     summary.comparison = summary.comparison and masked(summary.comparison)
 
-    files = {**_contents(folder), REPORT: stored_report(summary, metrics, store)}
+    files = {**_contents(folder), REPORT: stored_report(summary, metrics, store, known)}
     log.info("Publishing %d files to %s", len(files), stored.locate())
     try:
-        write_run(stored, summary, files)
+        write_run(stored, summary, files, folder)
     except OSError as error:
         if not (is_disk_full(error) and keep and apply_retention(run, store, keep)):
             raise
-        write_run(stored, summary, files)
+        write_run(stored, summary, files, folder)
     send_to_trackers(folder, summary, stored.locate(REPORT))
     return {
         "benchmark": summary.benchmark,
@@ -106,7 +107,7 @@ def _contents(folder: RunFolder) -> dict[str, Content]:
     return files | {f"logs/{path.name}": partial(masked_copy, path) for path in sorted(folder.logs.glob("*.log"))}
 
 
-def _published_with_the_same_scores(stored: StoredRun, results: Results) -> Summary | None:
+def _published_with_the_same_scores(stored: StoredRun, results: Results, known: Sequence[RunEntry]) -> Summary | None:
     """Return this run's earlier summary, whose verdict stands: only its own reruns may change it."""
     try:
         earlier = stored.summary()
@@ -117,7 +118,7 @@ def _published_with_the_same_scores(stored: StoredRun, results: Results) -> Summ
         return None
     if not (earlier and results.evaluations and earlier.evaluations == results.evaluations):
         return None
-    reruns = reruns_of(entry_of(earlier), index.entries(stored.store))
+    reruns = reruns_of(entry_of(earlier), known)
     return earlier if reruns.keys() <= earlier.verdict.reruns.keys() else None
 
 

@@ -1,5 +1,6 @@
 """Gather a finished run's folder into its results."""
 
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from trinity_ops.records.run_folder import BASE, TRAINED
 from trinity_ops.records.scores import SCORES_FILE, Scores
 from trinity_ops.records.summary import Evaluation, Results, Training
 from trinity_ops.records.training import TrainingResult
+from trinity_ops.store.known_digests import KnownDigest
 
 DISPUTES_SHOWN = 10
 
@@ -87,7 +89,7 @@ def _evaluations(run: Run) -> dict[str, Evaluation]:
         for name, folder in folders.items()
     }
     for label, model in list(run.weight_folders().items())[-1:]:  # the one that is published
-        digest = weights_digest(model)
+        digest = KnownDigest.of_weights(run.folder, model).recall(partial(weights_digest, model))
         for name, scored in scores.items():
             if label not in scored.models or scored.models[label].weights != digest:
                 raise OpsError(
