@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from trinity_ops.store.sources import STOP_NOTICED_SECONDS, Source
 
-PART_BYTES = 16 * 2**20
+PART_BYTES = 8 * 2**20  # larger ones are no faster, and SeaweedFS then refuses to copy the file, for its ETag
 PARTS_AT_ONCE = 10
 MAX_PARTS = 10_000  # S3's limit
 

@@ -19,6 +19,8 @@ from tests.support.live import configured_run, step_metrics, train, training_job
 from tests.support.nights import finished_run, publish_night
 from trinity_ops.base.errors import Transient
 from trinity_ops.cluster.leases import WAITING
+from trinity_ops.config.code import Code
+from trinity_ops.config.run_plan import RunTags
 from trinity_ops.records.training import TrainingMetrics
 from trinity_ops.stages.analyze.tally import SAME_REWARD, analyze_dump
 from trinity_ops.stages.publish import live, live_logs
@@ -236,6 +238,17 @@ def test_a_broken_run_keeps_its_curves_logs_and_diagnoses_when_it_is_recorded_ag
     store.written.clear()
     assert [entry.status for entry in index.entries(store)] == ["broken"]
     assert store.written == []  # the index still knows it for a broken record, and is not made anew
+
+
+def test_recording_a_broken_run_reads_the_history_once(job, run, store, monkeypatch):
+    train(run.folder, range(1, 3))
+    with job() as writer:
+        writer.end("failed", "out of memory")
+    reads, entries = [], index.entries
+    monkeypatch.setattr(index, "entries", lambda store: reads.append(store) or entries(store))
+    tags = RunTags(code={"vllm": Code(ref="1.0", pinned="1.0")})
+    record_outcome(StoredRun(store, "countdown", run.id), Failure("train", "out of memory"), tags=tags)
+    assert len(reads) == 1
 
 
 @pytest.mark.parametrize(("damaged", "kept"), [("status.json", None), ("metrics/0.json", 11)])
