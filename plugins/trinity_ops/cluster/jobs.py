@@ -148,11 +148,11 @@ class RayJobs:
 
     async def stop(self, job_id: str) -> None:
         """Return when the job has ended."""
-        for _ in range(2 * STOP_SECONDS):
+        for _ in range(int(STOP_SECONDS / FASTEST_POLL_SECONDS)):
             if (job := await self.job(job_id)) is None or job.ended:
                 return
             await self._request("POST", f"{job_id}/stop")  # each time: a job that is still being placed can miss it
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(FASTEST_POLL_SECONDS)
         raise Transient(f"The Ray job {job_id} did not stop within {STOP_SECONDS} s.")
 
     async def wait(

@@ -26,6 +26,8 @@ LINES_AT_ONCE = 10  # a burst of lines must not hold up the triggerer's other tr
 SCHEDULER_LOOP_SECONDS = 2
 STATE_LOOKUP_SECONDS = 10  # of the 30 that Airflow gives on_kill
 
+has_workers = True  # `trinity-ops run` has none: its one process runs each task and each trigger
+
 
 def seconds_for_worker_to_exit() -> int:
     """Return how long a trigger must wait before it fires.
@@ -33,6 +35,8 @@ def seconds_for_worker_to_exit() -> int:
     The worker that deferred can take a heartbeat interval to exit. If the task has been queued again by the time the
     scheduler hears of that exit, Airflow fails the try.
     """
+    if not has_workers:
+        return 0
     return conf.getint("workers", "min_heartbeat_interval") + SCHEDULER_LOOP_SECONDS
 
 

@@ -1,6 +1,7 @@
 """`trinity-ops serve` and `evaluate`."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -115,6 +116,7 @@ def evaluate(
     from trinity_ops.reports.run_text import describe_scores
     from trinity_ops.stages.evaluate.suite import Target
     from trinity_ops.stages.evaluate.suites import evaluate_benchmark, evaluate_run
+    from trinity_ops.stages.publish.early_upload import uploading_weights
     from trinity_ops.stages.serve import restarts
 
     first, *more = [Address(**each) for each in json.loads(replicas)] or [Address(base_url.rstrip("/"), model)]
@@ -131,7 +133,9 @@ def evaluate(
         by_benchmark = not run.training
         if not folders and (run_weights or not run.training):
             folders = run.weight_folders()
-        scores = evaluate_run(run, target_for(run.plan.profile), folders, out, speed)
+        # A run's own job, and not a person's look at its folder, comes just before `publish`.
+        with uploading_weights(run) if invocation.job_id and run_weights and not out else nullcontext():
+            scores = evaluate_run(run, target_for(run.plan.profile), folders, out, speed)
     elif run_weights:
         raise OpsError(f"--run-weights needs a run folder, and {benchmark} is a benchmark's name.")
     elif out is None:

@@ -25,6 +25,7 @@ def main(launch: str, started: str, name: str, conf: str) -> None:
             tell("progress", record.getMessage())
 
     create_database()
+    ray_job.has_workers = False
     ray_job.log.setLevel(logging.INFO)
     ray_job.log.addHandler(ProgressHandler())
     dag = checkpoint_dag() if name == CHECKPOINT_RUNS else benchmark_dag(name)
