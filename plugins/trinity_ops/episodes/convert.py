@@ -30,9 +30,14 @@ class Conversion(msgspec.Struct):
 
     def run(self) -> None:
         source, target = Path(self.source), Path(self.target)
-        with episode_table(target, table_writer(target)) as add_row:
-            for dump, episode in self._episodes(source):
-                add_row(dump, episode)
+        with episode_table(target, table_writer(target)) as rows:
+            if self.dump is None:
+                for dump, episode in _table_rows(source):
+                    rows(dump, episode)
+            elif holds_pickles(source):  # only `analyze` reads those, as it can end a reader that hangs
+                raise OpsError(f"{source} is not JSON Lines.")
+            else:
+                rows.add_dump(self.dump, open_dump(source, rule=self.rule))
 
     def run_apart(self) -> None:
         """Run in a process of its own. Airflow's API server also answers the tasks' heartbeats, and must not stall."""
@@ -42,13 +47,6 @@ class Conversion(msgspec.Struct):
             if status := child.process.wait():
                 last_words = log.read_text(errors="replace").splitlines()[-1:]
                 raise OpsError("".join(last_words) or f"Reading {self.source} ended with status {status}.")
-
-    def _episodes(self, source: Path) -> Iterator[tuple[str, Episode]]:
-        if self.dump is None:
-            return _table_rows(source)
-        if holds_pickles(source):  # only `analyze` reads those, as it can end a reader that hangs
-            raise OpsError(f"{source} is not JSON Lines.")
-        return ((self.dump, episode) for episode in open_dump(source, rule=self.rule).episodes)
 
 
 def _table_rows(source: Path) -> Iterator[tuple[str, Episode]]:

@@ -3,22 +3,29 @@
 import json
 import sqlite3
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from itertools import islice
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.files import atomic_file
-from trinity_ops.base.readers.json_lines import Row, json_rows
+from trinity_ops.base.processes.forked import map_forked
+from trinity_ops.base.readers.json_lines import Row, is_gzipped, json_rows, span_rows, spans_of
 from trinity_ops.base.readers.numpy_pickles import NUMPY
 from trinity_ops.base.readers.pickles import load_pickle
 from trinity_ops.config.success import SuccessRule
-from trinity_ops.records.dump import Dump, NotADump, finite
+from trinity_ops.records.dump import Digester, Dump, NotADump, Part, finite
 from trinity_ops.records.episode import Episode, Message
+from trinity_ops.trinity_adapter.episode_rows import EpisodeRows
 
 RECORDED = "recorded"  # the key of a row under which our recorder adds its facts
 
@@ -26,20 +33,20 @@ RECORDED = "recorded"  # the key of a row under which our recorder adds its fact
 _SUCCESS_METRICS = ("accuracy", "test_score", "score")
 _BLOB_HEADER = struct.Struct("<4sBQQ")
 
+_BY_REWARD = [SuccessRule("reward", 1)]
+
 _T = TypeVar("_T")
+_Section = Callable[[Any, list[str]], Iterable[Any]]  # takes the type of row to give, and a list for its notes
 
 
-class _Id(msgspec.Struct):
+class _Id(msgspec.Struct, gc=False):
     batch: int | str
     task: int | str
     run: int
     step: Annotated[int, msgspec.Meta(ge=0, le=100_000)] = 0
 
-    def episode(self) -> tuple[Any, ...]:
-        return self.batch, self.task, self.run
 
-
-class _Heading(msgspec.Struct):
+class _Heading(msgspec.Struct, gc=False):
     eid: _Id
     metrics: dict[str, Any] | None = None
 
@@ -64,16 +71,19 @@ class _Experience(_Heading):
     truncate_status: str | None = None
 
 
-def read_json_lines(path: Path, rule: SuccessRule | None) -> Dump:
-    return _read("Trinity JSON Lines", lambda notes, row_type: json_rows(path, row_type, notes), rule)
+_AnyRow = TypeVar("_AnyRow", bound=_Heading)
 
 
-def read_sqlite(path: Path, rule: SuccessRule | None) -> Dump:
-    return _read("Trinity SQLite", lambda _, row_type: _sqlite_rows(path, row_type), rule)
+def read_json_lines(path: Path, rule: SuccessRule | None, digester: Digester | None = None) -> Dump:
+    return _read("Trinity JSON Lines", path, _sections(path), rule, digester)
+
+
+def read_sqlite(path: Path, rule: SuccessRule | None, digester: Digester | None = None) -> Dump:
+    return _read("Trinity SQLite", path, [lambda row_type, _: _sqlite_rows(path, row_type)], rule, digester)
 
 
 def count_episodes(path: Path) -> int:
-    return len(_Survey(json_rows(path, _Heading, [])).spans)
+    return _episode_rows([_survey(section) for section in _sections(path)]).episodes
 
 
 def cut_after(batch: int, dump: Path, keep_original_in: Path) -> None:
@@ -89,50 +99,105 @@ def is_experience(row: Row) -> bool:
     return "eid" in row
 
 
+def _sections(path: Path) -> list[_Section]:
+    if is_gzipped(path):
+        return [partial(json_rows, path)]
+    return [partial(span_rows, path, span) for span in spans_of(path)]
+
+
+@dataclass
 class _Survey:
-    """Finds each episode's rows, so that a second reading need keep no text once it has passed them."""
+    """What tells the episodes of a section apart, and none of their text."""
 
-    def __init__(self, rows: Iterable[_Heading]) -> None:
-        self.spans: dict[tuple[Any, ...], tuple[int, int, int]] = {}  # first row, last row, and a bit for each step
-        self.rows = self.repeats = 0
-        self.metrics: set[str] = set()
+    keys: "array[int]" = field(default_factory=lambda: array("q"))  # a fingerprint of each row's episode
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    metrics: set[str] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
+    digest: Any = None  # of the rows, each taken for a whole episode
+
+    def noting(self, rows: Iterable[_AnyRow]) -> Iterator[_AnyRow]:
+        add_key, add_step, add_metrics = self.keys.append, self.steps.append, self.metrics.update
+        encode = msgspec.json.Encoder().encode
         for row in rows:
-            key, step = row.eid.episode(), 1 << row.eid.step
-            first, _, steps = self.spans.get(key, (self.rows, 0, 0))
-            if steps & step:  # a resumed run repeated it
-                first, steps = self.rows, 0
-                self.repeats += 1
-            self.spans[key] = first, self.rows, steps | step
-            self.metrics.update(row.metrics or ())
-            self.rows += 1
+            eid = row.eid
+            add_key(hash(encode((eid.batch, eid.task, eid.run))))
+            add_step(eid.step)
+            add_metrics(row.metrics or ())
+            yield row
 
 
-def _read(name: str, rows: Callable[[list[str], Any], Iterable[Any]], rule: SuccessRule | None) -> Dump:
-    """Read a dump in two passes.
+def _survey(section: _Section, digester: Digester | None = None, rules: Sequence[SuccessRule] = ()) -> _Survey:
+    """Survey a section. Most dumps have one row for each episode, so `digester` gets the rows as such on the way."""
+    if digester:
+        # A row that fails may prove to be superseded, or one step of many. If not, the second reading meets it again.
+        with suppress(Exception):
+            survey = _Survey()
+            survey.digest = digester(_lone_episodes(survey.noting(section(_Experience, survey.notes)), rules))
+            return survey
+    survey = _Survey()
+    for _ in survey.noting(section(_Heading, survey.notes)):
+        pass
+    return survey
 
-    `rows` starts at the first row each time. It takes a list for its notes, and the type to give.
-    """
-    notes: list[str] = []
-    found = _Survey(rows(notes, _Heading))
+
+def _lone_episodes(rows: Iterable[_Experience], rules: Sequence[SuccessRule]) -> Iterator[Episode]:
+    for row in rows:
+        if row.eid.step:
+            raise ValueError("the workflow is step-wise")
+        yield _episode((row,), rules)
+
+
+def _episode_rows(surveys: list[_Survey]) -> EpisodeRows:
+    keys, steps = b"".join(each.keys for each in surveys), b"".join(each.steps for each in surveys)
+    return EpisodeRows(np.frombuffer(keys, np.int64), np.frombuffer(steps, np.int64))
+
+
+def _rules(rule: SuccessRule | None, metrics: set[str]) -> list[SuccessRule]:
+    return [rule] if rule else [SuccessRule(name, 1) for name in _SUCCESS_METRICS if name in metrics] or _BY_REWARD
+
+
+def _read(name: str, path: Path, sections: list[_Section], rule: SuccessRule | None, digester: Digester | None) -> Dump:
+    """Find each episode's rows, so that a second reading need keep no text once it has passed them."""
+    opening = islice(chain.from_iterable(section(_Heading, []) for section in sections), 1)
+    likely_rules = _rules(rule, {metric for row in opening for metric in row.metrics or ()})
+    surveys = map_forked(lambda section, _: _survey(section, digester, likely_rules), sections, path)
+    if cut := next((number for number, each in enumerate(surveys, start=1) if each.notes), None):
+        del surveys[cut:]  # the line may have been finished since, with more after it
+    found, rules = _episode_rows(surveys), _rules(rule, {metric for each in surveys for metric in each.metrics})
+    notes = [note for each in surveys for note in each.notes]
     if found.repeats:
         notes.append(f"{found.repeats} episodes were run again, as after a resume. Only the last one counts.")
-    rules = [rule] if rule else [SuccessRule(metric, 1) for metric in _SUCCESS_METRICS if metric in found.metrics]
-    by_reward, rules = not rules, rules or [SuccessRule("reward", 1)]
+    starts = [0, *accumulate(len(each.keys) for each in surveys)]
 
-    def episodes() -> Iterator[Episode]:
-        pending: dict[tuple[Any, ...], list[_Experience]] = {}
-        for number, row in enumerate(islice(rows([], _Experience), found.rows)):  # a dump may still be growing
-            first, last, _ = found.spans[key := row.eid.episode()]
-            if first <= number < last:
-                pending.setdefault(key, []).append(row)
-            elif number == last:
-                steps = [row] if first == last else sorted([*pending.pop(key), row], key=lambda each: each.eid.step)
-                yield _episode(steps, rules)
+    def part(numbers: range) -> Part:
+        first = bisect_right(starts, numbers.start) - 1
 
-    return Dump(name, ", else ".join(map(str, rules)), episodes(), notes, by_reward)
+        def episodes() -> Iterator[Episode]:
+            rows = chain.from_iterable(section(_Experience, []) for section in sections[first:])
+            own = islice(rows, numbers.start - starts[first], numbers.stop - starts[first])  # a dump may be growing
+            return _joined(zip(numbers, found.last_rows[numbers.start :].data, own, strict=False), rules)
+
+        is_section = numbers == range(starts[first], starts[first + 1])
+        is_digested = is_section and rules == likely_rules and found.are_whole_episodes(numbers)
+        return Part(episodes, surveys[first].digest if is_digested else None)
+
+    parts = [part(numbers) for numbers in found.divide(starts)]
+    episodes = chain.from_iterable(each.episodes() for each in parts)
+    return Dump(name, ", else ".join(map(str, rules)), episodes, notes, by_reward=rules is _BY_REWARD, parts=parts)
 
 
-def _episode(steps: list[_Experience], rules: list[SuccessRule]) -> Episode:
+def _joined(rows: Iterable[tuple[int, int, _Experience]], rules: Sequence[SuccessRule]) -> Iterator[Episode]:
+    """Yield each episode at its last row. Each row comes with its number, and the number of that last one."""
+    pending: dict[int, list[_Experience]] = {}
+    for number, last, row in rows:
+        if number < last:
+            pending.setdefault(last, []).append(row)
+        elif number == last:
+            earlier = pending.pop(last, None)
+            yield _episode(sorted([*earlier, row], key=lambda each: each.eid.step) if earlier else (row,), rules)
+
+
+def _episode(steps: Sequence[_Experience], rules: Sequence[SuccessRule]) -> Episode:
     """Join an episode's rows. A step-wise workflow writes a row for each step, each with the final reward."""
     metrics: dict[str, Any] = {}
     messages: list[Message] = []

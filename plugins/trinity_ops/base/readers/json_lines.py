@@ -1,9 +1,13 @@
 """Read a JSON Lines file, plain or gzipped, one row at a time."""
 
+import codecs
 import gzip
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -13,8 +17,11 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_values import check_depth, parse_json, with_whole_characters
 
 MAX_LINE_LENGTH = 64 * 2**20  # a million tokens take 4 MB
+SPAN_BYTES, MAX_SPANS = 8 * 2**20, 128
+BLOCK_BYTES = 2**16  # which stays in the processor's cache
 
 Row = dict[str, Any]
+Span = tuple[int, int]  # the lines that begin from one byte of a file up to another
 _T = TypeVar("_T")
 
 
@@ -26,12 +33,12 @@ def numbered_lines(file: IO[str], path: Path) -> Iterator[tuple[int, str]]:
     """Yield each line with its number, and refuse one that is too long before all of it is in memory."""
     for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), start=1):
         if len(line) == MAX_LINE_LENGTH:
-            raise OpsError(f"Line {number} of {path} is over {MAX_LINE_LENGTH >> 20} MB long. Put each row on a line.")
+            raise _too_long(number, path)
         yield number, line
 
 
 def json_rows(path: Path, row_type: type[_T], notes: list[str] | None = None) -> Iterator[_T]:
-    return (row for _, row in numbered_json_rows(path, row_type, notes))
+    return map(itemgetter(1), numbered_json_rows(path, row_type, notes))
 
 
 def numbered_json_rows(path: Path, row_type: type[_T], notes: list[str] | None = None) -> Iterator[tuple[int, _T]]:
@@ -41,27 +48,82 @@ def numbered_json_rows(path: Path, row_type: type[_T], notes: list[str] | None =
     there, and bytes that are not UTF-8 are replaced, as are halves of surrogate pairs. Without `notes`, the first two
     are errors.
     """
+    with _open_text(path, "strict" if notes is None else "replace") as file:
+        yield from _decoded(numbered_lines(file, path), path, row_type, notes, lines_before=lambda: 0)
+
+
+def spans_of(path: Path) -> list[Span]:
+    """Divide a file that is not gzipped, as it is now, into spans that may be read side by side."""
+    size = path.stat().st_size
+    length = max(SPAN_BYTES, size // MAX_SPANS + 1)
+    return list(pairwise([*range(0, size, length), size]))
+
+
+def span_rows(path: Path, span: Span, row_type: type[_T], notes: list[str]) -> Iterator[_T]:
+    """Yield the rows of one span, as `json_rows` does those of the whole file."""
+    lines = enumerate(chain.from_iterable(_blocks(path, span)), start=1)
+    return map(itemgetter(1), _decoded(lines, path, row_type, notes, partial(_count_lines, path, span[0])))
+
+
+def _blocks(path: Path, span: Span) -> Iterator[list[bytes]]:
+    """Yield a span's lines, a few at a time. They stay bytes, as text takes four times as long to read."""
+    start, end = span
+    with path.open("rb") as file:
+        if start:
+            file.seek(start - 1)
+            file.readline(end - start + 1)  # the rest of a line that began earlier
+        elif file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
+            file.seek(0)
+        while (place := file.tell()) < end:
+            if not (block := file.read(min(BLOCK_BYTES, end - place))):
+                return
+            if not block.endswith(b"\n"):
+                block += file.readline(MAX_LINE_LENGTH)
+            if b"\r" in block:  # which ends a line of a text file too
+                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            lines = io.BytesIO(block).readlines()
+            if len(lines[-1]) >= MAX_LINE_LENGTH:
+                yield lines[:-1]
+                raise _too_long(_count_lines(path, place) + len(lines), path)
+            yield lines
+
+
+def _count_lines(path: Path, end: int) -> int:
+    return sum(map(len, _blocks(path, (0, end))))
+
+
+def _decoded(
+    lines: Iterable[tuple[int, str | bytes]],
+    path: Path,
+    row_type: type[_T],
+    notes: list[str] | None,
+    lines_before: Callable[[], int],
+) -> Iterator[tuple[int, _T]]:
     decode = msgspec.json.Decoder(row_type, strict=False).decode
     is_untyped = not (isinstance(row_type, type) and issubclass(row_type, msgspec.Struct))
-    with _open_text(path, "strict" if notes is None else "replace") as file:
-        for number, line in numbered_lines(file, path):
-            if line.isspace():
+    for number, line in lines:
+        try:
+            row = decode(line)
+            if is_untyped:
+                check_depth(row)
+        except (msgspec.MsgspecError, RecursionError, ValueError):
+            text = line if isinstance(line, str) else line.decode(errors="replace")
+            if text.isspace():
                 continue
-            try:
-                row = decode(line)
-                if is_untyped:
-                    check_depth(row)
-            except (msgspec.MsgspecError, RecursionError, ValueError):
-                try:  # Python writes NaN and lone surrogates, which are not JSON
-                    value = parse_json(line)
-                    value = value if notes is None else with_whole_characters(value)
-                    row = msgspec.convert(value, row_type, strict=False)
-                except (msgspec.ValidationError, ValueError) as error:
-                    if notes is not None and _was_cut_off(line, error):
-                        notes.append(f"The last line of {path.name} was cut off, and is left out.")
-                        return
-                    raise OpsError(f"Line {number} of {path} {_problem(error)}.") from None
-            yield number, row
+            try:  # Python writes NaN and lone surrogates, which are not JSON
+                value = parse_json(text)
+                value = value if notes is None else with_whole_characters(value)
+                row = msgspec.convert(value, row_type, strict=False)
+            except (msgspec.ValidationError, ValueError) as error:
+                if notes is not None and _was_cut_off(text, error):
+                    notes.append(f"The last line of {path.name} was cut off, and is left out.")
+                    return
+                raise OpsError(f"Line {lines_before() + number} of {path} {_problem(error)}.") from None
+        yield number, row
+
+
+def _too_long(number: int, path: Path) -> OpsError:
+    return OpsError(f"Line {number} of {path} is over {MAX_LINE_LENGTH >> 20} MB long. Put each row on a line.")
 
 
 def _open_text(path: Path, errors: str) -> IO[str]:

@@ -3,10 +3,9 @@
 import logging
 import math
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
@@ -16,14 +15,13 @@ from trinity_ops.base.readers.json_values import with_whole_characters
 from trinity_ops.config.success import SuccessRule
 from trinity_ops.records.analysis import Analysis, save_analyses
 from trinity_ops.records.dump import NotADump
-from trinity_ops.records.episode import Episode
 from trinity_ops.records.run_folder import RunFolder
 from trinity_ops.reports.table_files import table_writer
 from trinity_ops.stages.analyze.dumps import holds_pickles, open_dump, unpacked
-from trinity_ops.stages.analyze.episode_table import episode_table
+from trinity_ops.stages.analyze.episode_table import TableRows, episode_table
 from trinity_ops.stages.analyze.formats import agentflow
 from trinity_ops.stages.analyze.search import Found, Source, choose_keys, find_dumps
-from trinity_ops.stages.analyze.tally import analyze_dump
+from trinity_ops.stages.analyze.tally import analysis_of, analyze_dump, tally_of
 from trinity_ops.store.backends import copy_file, open_store
 
 log = logging.getLogger(__name__)
@@ -79,12 +77,12 @@ def _analyze_found(
 
     def analyze_all() -> dict[str, Analysis]:
         analyses, skipped = {}, dict(found.skipped)
-        with episode_table(unfinished_table, writer) if unfinished_table and writer else nullcontext() as add_row:
+        with episode_table(unfinished_table, writer) if unfinished_table and writer else nullcontext() as rows:
             for name, source in found.dumps.items():
                 shown = with_whole_characters(name)  # a file's name need not be UTF-8
                 try:
                     with _guarded(source, Path(scratch)) if name in pickled else nullcontext(source) as readable:
-                        analyses[shown] = _analyze_one(shown, readable, threshold, rule, add_row)
+                        analyses[shown] = _analyze_one(shown, readable, threshold, rule, rows)
                 except NotADump as error:
                     if not searched:
                         raise
@@ -119,22 +117,13 @@ def _analyze_one(
     source: Source,
     threshold: float | None,
     rule: SuccessRule | None,
-    add_row: Callable[[str, Episode], None] | None,
+    rows: TableRows | None,
 ) -> Analysis:
-    dump = open_dump(source, threshold, rule)
+    dump = open_dump(source, threshold, rule, digester=None if rows else tally_of)
     try:
-        return analyze_dump(replace(dump, episodes=_listed(name, dump.episodes, add_row)))
+        return analysis_of(dump, rows.add_dump(name, dump, tally_of)) if rows else analyze_dump(dump, name)
     except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise OpsError(f"{name} holds values of the wrong kind ({error!s:.200}).") from error
-
-
-def _listed(
-    name: str, episodes: Iterable[Episode], add_row: Callable[[str, Episode], None] | None
-) -> Iterator[Episode]:
-    for episode in episodes:
-        if add_row:
-            add_row(name, episode)
-        yield episode
 
 
 @contextmanager

@@ -1,16 +1,18 @@
 """One row for each episode, as CSV or Parquet. It holds all that the episode explorer shows."""
 
 import json
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from trinity_ops.base.processes.forked import map_forked
 from trinity_ops.base.readers.json_values import with_whole_characters
-from trinity_ops.records.dump import finite
+from trinity_ops.records.dump import Digester, Dump, Part, finite
 from trinity_ops.records.episode import Episode, Message, text_of
 from trinity_ops.reports.table_files import MESSAGES, Cells, Writer
 
@@ -40,20 +42,43 @@ _ONE_EXCHANGE: tuple[list[str], ...] = (["user", "assistant"], ["assistant"], []
 _PLAIN_FIELDS = set(Episode.__struct_fields__) - {"messages", "metrics"}
 
 
+class TableRows:
+    """Adds episodes to a table. Call it with a dump's name and an episode."""
+
+    def __init__(self, write: Callable[[Cells], Any]) -> None:
+        self._write = write
+        self._counts = Counter[str]()
+
+    def __call__(self, name: str, episode: Episode) -> None:
+        self._add(name, _cells(episode))
+
+    def add_dump(self, name: str, dump: Dump, digester: Digester = lambda episodes: deque(episodes, 0)) -> list[Any]:
+        """Add a dump's episodes, reading its parts side by side. Return what `digester` makes of each part."""
+
+        def read(part: Part, send: Callable[[Cells], None]) -> Any:
+            return digester(_sending(part.episodes(), send))
+
+        return map_forked(read, dump.divided(), name, partial(self._add, name))
+
+    def _add(self, name: str, cells: Cells) -> None:
+        self._write([name, self._counts[name], *cells])
+        self._counts[name] += 1
+
+
 @contextmanager
-def episode_table(path: Path, writer: Writer) -> Iterator[Callable[[str, Episode], None]]:
-    """Yield a function that takes a dump's name and an episode."""
-    counts = Counter[str]()
-
-    def add_row(dump: str, episode: Episode) -> None:
-        write(_cells(dump, counts[dump], episode))
-        counts[dump] += 1
-
+def episode_table(path: Path, writer: Writer) -> Iterator[TableRows]:
     with writer(path, COLUMNS) as write:
-        yield add_row
+        yield TableRows(write)
 
 
-def _cells(dump: str, number: int, episode: Episode) -> Cells:
+def _sending(episodes: Iterable[Episode], send: Callable[[Cells], None]) -> Iterator[Episode]:
+    for episode in episodes:
+        send(_cells(episode))
+        yield episode
+
+
+def _cells(episode: Episode) -> Cells:
+    """Return an episode's row, without its dump and its place in it."""
     roles = [str(message.get("role")) for message in episode.messages]
     texts = [with_whole_characters(_whole_text(message)) for message in episode.messages]
     prompt = texts[: roles.index("assistant")] if "assistant" in roles else texts
@@ -64,8 +89,6 @@ def _cells(dump: str, number: int, episode: Episode) -> Cells:
         messages = [{"role": role, "content": text} for role, text in named]
     metrics = {with_whole_characters(name): finite(value) for name, value in episode.metrics.items()}
     return [
-        dump,
-        number,
         with_whole_characters(episode.taskset),
         with_whole_characters(str(episode.task)),
         episode.sample,

@@ -1,75 +1,188 @@
 """Go through a dump's episodes once, keeping a few numbers for each and none of their text."""
 
+import itertools
 import math
+from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from trinity_ops.base.fingerprints import count_distinct
+from trinity_ops.base.processes.forked import map_forked
 from trinity_ops.records.analysis import Analysis, Example, Groups, Lengths, Step, TurnCounts, all_on_turn_one
 from trinity_ops.records.dump import Dump
+from trinity_ops.records.episode import Episode
 
 EXAMPLES = 2  # of each outcome
 SAME_REWARD = 1e-6
 
-
-@dataclass(slots=True)
-class _Bin:
-    episodes: int = 0
-    judged: int = 0
-    solved: int = 0
-    rewarded: int = 0
-    reward: float = 0.0
-    lowest: float = math.inf
-    highest: float = -math.inf
-
-    def add(self, success: bool | None, reward: float | None) -> None:
-        self.episodes += 1
-        if success is not None:
-            self.judged += 1
-            self.solved += success
-        if reward is not None:
-            self.rewarded += 1
-            self.reward += reward
-            if reward < self.lowest:
-                self.lowest = reward
-            if reward > self.highest:
-                self.highest = reward
-
-    @property
-    def mean_reward(self) -> float | None:
-        return self.reward / self.rewarded if self.rewarded else None
+_OUTCOMES = (True, False, None)
 
 
-def analyze_dump(dump: Dump) -> Analysis:
-    turns: dict[bool | None, Counter[int | None]] = {True: Counter(), False: Counter(), None: Counter()}
-    examples: dict[bool | None, list[Example]] = {True: [], False: [], None: []}
-    groups, steps = defaultdict[Any, _Bin](_Bin), defaultdict[int | None, _Bin](_Bin)
-    lengths = {"tokens": Counter[int](), "characters": Counter[int]()}
-    truncations, responses = Counter[bool | None](), set[int]()
-    errors = timeouts = partly_rewarded = 0
-    for episode in dump.episodes:
+@dataclass
+class Tally:
+    """What the analysis needs of one part of a dump. The arrays leave out the episodes that could not be run."""
+
+    errors: int
+    kinds: Counter[tuple[bool | None, int | None, bool | None, bool]]  # by success, turns, truncated and timed out
+    lengths: dict[str, Counter[int]]  # by unit
+    examples: dict[bool | None, list[Episode]]
+    responses: NDArray[np.int64]  # a fingerprint of each that is not empty
+    steps: list[int | None]  # as they first appear
+    # For each group:
+    group_keys: NDArray[np.int64]  # a fingerprint, as a group may go on in another part
+    group_steps: NDArray[np.int64]  # its place in `steps`
+    # For each episode:
+    groups: NDArray[np.int64]  # its group's place
+    judged: NDArray[np.bool_]
+    solved: NDArray[np.bool_]
+    rewards: NDArray[np.float64]  # NaN where unknown
+
+
+def tally_of(episodes: Iterable[Episode]) -> Tally:
+    """Tally episodes. This loop runs millions of times, so it only notes things down, and NumPy adds them up."""
+    kind_places, group_places, step_places = _places(), _places(), _places()
+    kinds, groups, responses, characters, rewards = array("q"), array("q"), array("q"), array("q"), array("d")
+    examples: dict[bool | None, list[Episode]] = {outcome: [] for outcome in _OUTCOMES}
+    tokens, errors = defaultdict[int, int](int), 0
+    for episode in episodes:
         if episode.error:
             errors += 1
             continue
-        success, reward = episode.success, episode.reward
-        turns[success][episode.turns] += 1
-        group = (episode.taskset, episode.task) if episode.group is None else episode.group
-        groups[episode.step, group].add(success, reward)
-        steps[episode.step].add(success, reward)
-        truncations[episode.truncated] += 1
-        timeouts += episode.verifier_timed_out
-        partly_rewarded += reward is not None and 0 < reward < 1
+        success, reward, group = episode.success, episode.reward, episode.group
+        kinds.append(kind_places[success, episode.turns, episode.truncated, episode.verifier_timed_out])
+        groups.append(group_places[episode.step, (episode.taskset, episode.task) if group is None else group])
+        rewards.append(math.nan if reward is None else reward)
         if episode.response_tokens is not None:
-            lengths["tokens"][episode.response_tokens] += 1
+            tokens[episode.response_tokens] += 1
         if response := episode.response():
-            lengths["characters"][len(response)] += 1
-            responses.add(hash(response))
+            characters.append(len(response))
+            responses.append(hash(response))
             if len(examples[success]) < EXAMPLES:
-                examples[success].append(Example.of(episode))
+                examples[success].append(episode)
+    group_steps = np.array([step_places[step] for step, _ in group_places], np.int64)
+    return Tally(
+        errors=errors,
+        kinds=Counter(dict(zip(kind_places, np.bincount(kinds).tolist(), strict=True))),
+        lengths={"tokens": Counter(tokens), "characters": Counter(characters)},
+        examples=examples,
+        responses=np.asarray(responses),
+        steps=list(step_places),
+        group_keys=np.array([hash(repr(key)) for key in group_places], np.int64),
+        group_steps=group_steps,
+        groups=np.asarray(groups),
+        judged=np.array([success is not None for success, *_ in kind_places], bool)[kinds],
+        solved=np.array([bool(success) for success, *_ in kind_places], bool)[kinds],
+        rewards=np.asarray(rewards),
+    )
+
+
+def _places() -> defaultdict[Any, int]:
+    """Return a mapping that numbers its keys as they first appear."""
+    return defaultdict(itertools.count().__next__)
+
+
+class _Bins:
+    """The episodes of all parts, added up by group and by step."""
+
+    def __init__(self, tallies: Sequence[Tally]) -> None:
+        keys, places = np.unique(np.concatenate([each.group_keys for each in tallies]), return_inverse=True)
+        self.steps = _places()
+        self._step = np.zeros(len(keys), np.int64)
+        self._episodes, self._judged, self._solved, self._rewarded = np.zeros((4, len(keys)), np.int64)
+        self._lowest, self._highest = np.full((2, len(keys)), math.nan)
+        step_places = [np.array([self.steps[step] for step in each.steps], np.int64) for each in tallies]
+        self._step_rewards = np.zeros(len(self.steps))
+        group_places = np.split(places, np.cumsum([len(each.group_keys) for each in tallies])[:-1])
+        with np.errstate(all="ignore"):  # huge rewards add up to infinity
+            for tally, own_steps, own_groups in zip(tallies, step_places, group_places, strict=True):
+                self._step[own_groups] = own_steps[tally.group_steps]
+                self._add(tally, own_groups[tally.groups])
+            self._is_flat = self._highest - self._lowest <= SAME_REWARD
+
+    def _add(self, tally: Tally, groups: NDArray[np.int64]) -> None:
+        np.add.at(self._episodes, groups, 1)
+        np.add.at(self._judged, groups[tally.judged], 1)
+        np.add.at(self._solved, groups[tally.solved], 1)
+        is_known = ~np.isnan(tally.rewards)
+        groups, rewards = groups[is_known], tally.rewards[is_known]
+        np.add.at(self._rewarded, groups, 1)
+        np.fmin.at(self._lowest, groups, rewards)
+        np.fmax.at(self._highest, groups, rewards)
+        np.add.at(self._step_rewards, self._step[groups], rewards)  # one by one, so the parts' sizes change no digit
+
+    def rewarded(self) -> int:
+        return int(self._rewarded.sum())
+
+    def mean_reward(self) -> float | None:
+        return sum(self._step_rewards.tolist()) / self.rewarded() if self.rewarded() else None
+
+    def outcomes(self) -> Counter[tuple[int, int]]:
+        """Count the groups by their episodes of known outcome, and their successes."""
+        known = self._judged > 0
+        return Counter(zip(self._judged[known].tolist(), self._solved[known].tolist(), strict=True))
+
+    def groups(self) -> Groups | None:
+        compared = self._rewarded > 1
+        return _groups(int(compared.sum()), int(self._is_flat[compared].sum()))
+
+    def trend(self) -> list[Step]:
+        has_several = self._rewarded > 1
+        episodes, judged, solved, rewarded, compared, flat = map(
+            self._by_step,
+            (self._episodes, self._judged, self._solved, self._rewarded, has_several, has_several & self._is_flat),
+        )
+        rewards = self._step_rewards.tolist()
+        return [
+            Step(
+                step=step,
+                episodes=episodes[place],
+                solved=solved[place] / episodes[place],
+                reward=rewards[place] / rewarded[place] if rewarded[place] else None,
+                groups=_groups(compared[place], flat[place]),
+            )
+            for step, place in sorted(each for each in self.steps.items() if each[0] is not None and judged[each[1]])
+        ]
+
+    def _by_step(self, by_group: NDArray[Any]) -> list[int]:
+        return list(np.bincount(self._step, by_group).astype(int).tolist())
+
+
+def _groups(compared: int, flat: int) -> Groups | None:
+    return Groups(count=compared, no_reward_spread=flat) if compared else None
+
+
+def analyze_dump(dump: Dump, name: str = "the dump") -> Analysis:
+    """Analyse a dump, reading its parts side by side. A part that `tally_of` has digested is not read again."""
+    parts = dump.divided()
+    unread = [part for part in parts if not part.digest]
+    read = iter(map_forked(lambda part, _: tally_of(part.episodes()), unread, name))
+    return analysis_of(dump, [part.digest or next(read) for part in parts])
+
+
+def analysis_of(dump: Dump, tallies: Sequence[Tally]) -> Analysis:
+    """Return the analysis of a dump from the tallies of its parts, in their order."""
+    turns: dict[bool | None, Counter[int | None]] = {outcome: Counter() for outcome in _OUTCOMES}
+    examples: dict[bool | None, list[Episode]] = {outcome: [] for outcome in _OUTCOMES}
+    lengths = defaultdict[str, Counter[int]](Counter)
+    truncations, timeouts, partly_rewarded = Counter[bool | None](), 0, 0
+    for tally in tallies:
+        for (success, taken, truncated, timed_out), number in tally.kinds.items():
+            turns[success][taken] += number
+            truncations[truncated] += number
+            timeouts += timed_out * number
+        for unit, counts in tally.lengths.items():
+            lengths[unit].update(counts)
+        for success, own in tally.examples.items():
+            examples[success] += own
+        partly_rewarded += int(np.count_nonzero((tally.rewards > 0) & (tally.rewards < 1)))
+    bins, responses = _Bins(tallies), np.concatenate([each.responses for each in tallies])
 
     episodes = sum(each.total() for each in turns.values())
     solved, unknown = turns[True].total(), turns[None].total()
@@ -84,19 +197,15 @@ def analyze_dump(dump: Dump) -> Analysis:
             f"{partly_rewarded} episodes earned between 0 and 1, which some games give for a wrong or partial answer. "
             "--threshold sets the reward that a success must exceed."
         )
-    rewarded, answered = sum(each.rewarded for each in steps.values()), lengths["characters"].total()
-    if rewarded < episodes:
+    if unrewarded := episodes - bins.rewarded():
         notes.append(
-            f"The reward of {episodes - rewarded} episodes is NaN, infinite or missing. "
+            f"The reward of {unrewarded} episodes is NaN, infinite or missing. "
             "The mean reward and the groups' spread leave them out."
         )
     by_turns = {
         name: dict(sorted((number, count) for number, count in each.items() if number is not None))
         for name, each in zip(TurnCounts.model_fields, turns.values(), strict=True)
     }
-    groups_by_step = defaultdict[int | None, list[_Bin]](list)
-    for (step, _), each in groups.items():
-        groups_by_step[step].append(each)
     return Analysis(
         format=dump.format,
         notes=notes,
@@ -105,36 +214,21 @@ def analyze_dump(dump: Dump) -> Analysis:
         success_rate=successes / episodes if episodes and successes is not None else None,
         success_rule=dump.success_rule,
         all_successes_on_turn_one=all_on_turn_one(by_turns["success"], solved),
-        errors=errors,
+        errors=sum(each.errors for each in tallies),
         verifier_timeouts=timeouts,
         turns=TurnCounts(**by_turns),
         turns_unknown=sum(each[None] for each in turns.values()),
-        rewards_unknown=episodes - rewarded,
-        mean_reward=sum(each.reward for each in steps.values()) / rewarded if rewarded else None,
-        pass_at_k=pass_at_k(Counter((each.judged, each.solved) for each in groups.values() if each.judged)),
-        groups=_count_groups(groups.values()),
+        rewards_unknown=unrewarded,
+        mean_reward=bins.mean_reward(),
+        pass_at_k=pass_at_k(bins.outcomes()),
+        groups=bins.groups(),
         response_length=next((_lengths(unit, counts) for unit, counts in lengths.items() if counts), None),
         truncated=truncations[True] if truncations[True] or 0 < truncations[False] == episodes else None,
         truncation_unknown=truncations[None],
-        repeated_responses=answered - len(responses) if answered else None,
-        trend=[
-            Step(
-                step=step,
-                episodes=each.episodes,
-                solved=each.solved / each.episodes,
-                reward=each.mean_reward,
-                groups=_count_groups(groups_by_step[step]),
-            )
-            for step, each in sorted((step, each) for step, each in steps.items() if step is not None and each.judged)
-        ],
-        examples=[each for own in examples.values() for each in own],
+        repeated_responses=len(responses) - count_distinct(responses) if len(responses) else None,
+        trend=bins.trend(),
+        examples=[Example.of(each) for own in examples.values() for each in own[:EXAMPLES]],
     )
-
-
-def _count_groups(groups: Iterable[_Bin]) -> Groups | None:
-    compared = [each for each in groups if each.rewarded > 1]
-    flat = sum(each.highest - each.lowest <= SAME_REWARD for each in compared)
-    return Groups(count=len(compared), no_reward_spread=flat) if compared else None
 
 
 def pass_at_k(groups: Counter[tuple[int, int]]) -> dict[int, float]:
@@ -156,7 +250,7 @@ def pass_at_k(groups: Counter[tuple[int, int]]) -> dict[int, float]:
 
 def _lengths(unit: str, counts: Counter[int]) -> Lengths:
     sizes = sorted(counts)
-    reached = list(accumulate(counts[size] for size in sizes))
+    reached = list(itertools.accumulate(counts[size] for size in sizes))
     median, p95 = (sizes[bisect_left(reached, share * reached[-1])] for share in (0.5, 0.95))
     return Lengths(
         unit=unit, mean=fmean(sizes, [counts[size] for size in sizes]), median=median, p95=p95, max=sizes[-1]
