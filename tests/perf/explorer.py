@@ -4,7 +4,6 @@ It fails if a filtered page takes a second, a search three, or the server and it
 """
 
 import os
-import random
 import statistics
 import sys
 import tempfile
@@ -16,14 +15,14 @@ from pathlib import Path
 
 import psutil
 
+from tests.perf.long_night import long_night
 from tests.perf.timing import measure, show
 from tests.support.apis import AirflowApi
-from tests.support.explored import WORDS, publish_explored, training_row
+from tests.support.explored import publish_explored
 from tests.support.lone_api_server import api_server
 from tests.support.seaweed import BUCKET, seaweed_server
 from trinity_ops.store.backends import open_store
 
-STEPS, TASKS, SAMPLES = 1000, 96, 5  # a night of Countdown on GPUs
 PAGES = {
     "the first page": "episodes",
     "the last page": "episodes?page=99999",
@@ -39,18 +38,6 @@ SEARCHES = {
     "a search that matches all": "episodes?search=we&sort=reward",
     "a search beyond ASCII": "episodes?search=s%C3%A9",
 }
-
-
-def rows():
-    """Replies of 1,500 characters on average, no two alike."""
-    chance = random.Random(0)
-    words = WORDS * 20 + [f"{sign} {number}" for sign in "+-*/=" for number in range(0, 1000, 7)]
-    phrases = [" ".join(chance.choices(words, k=6)) for _ in range(200_000)]
-    for number in range(STEPS * TASKS * SAMPLES):
-        step, task = number // (TASKS * SAMPLES) + 1, number // SAMPLES
-        reply = " ".join(chance.choices(phrases, k=chance.randint(8, 84)))
-        score = 1.0 if chance.random() < 0.7 * step / STEPS else 0.1
-        yield training_row(step, task % TASKS, number % SAMPLES, reply, score, task % 9000)
 
 
 class Usage:
@@ -108,7 +95,7 @@ with tempfile.TemporaryDirectory() as scratch:
     with seaweed_server(folders["s3"]) as seaweed:
         os.environ |= seaweed.environment | {"AWS_EC2_METADATA_DISABLED": "true"}
         url = f"s3://{BUCKET}/explorer"
-        stored = publish_explored(open_store(url), folders["runs"], 0, rows=rows(), tasks=7680, solved=5000)
+        stored = publish_explored(open_store(url), folders["runs"], 0, rows=long_night(), tasks=7680, solved=5000)
         print(f"{stored.manifest().files['training/episodes.jsonl'].size / 1e6:.0f} MB of episodes", flush=True)
         with api_server(folders["airflow"], url, {"TMPDIR": str(folders["airflow"])}) as server:
             missed = explore(server, stored)

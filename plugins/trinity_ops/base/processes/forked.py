@@ -5,12 +5,13 @@ handler runs meanwhile, so neither Ctrl-C nor a time limit would stop a process 
 """
 
 import ctypes
+import fcntl
 import os
 import pickle
 import signal
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NoReturn, TypeVar, cast
@@ -22,6 +23,7 @@ CPU_SECONDS, CPU_SECONDS_A_MEGABYTE = 5.0, 5.0
 MAX_WORKERS = 8  # more would only wait for the disk, or for the process that takes their results
 
 _BACKLOG_BYTES = 16 * 2**20  # of messages, which a worker keeps while those of earlier items are taken
+_PIPE_BYTES = 2**20  # so that a worker can go on before its result is taken
 _PR_SET_PDEATHSIG = 1
 _T = TypeVar("_T")
 _Item = TypeVar("_Item")
@@ -97,6 +99,8 @@ class _Child:
 @contextmanager
 def _forked(work: Callable[[], None], file: Path | str = "the files") -> Iterator[_Child]:
     reading_end, writing_end = os.pipe()
+    with suppress(PermissionError):  # a user may have only so much in pipes, and a small one is only slower
+        fcntl.fcntl(writing_end, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     if not (pid := os.fork()):
         _serve(work, writing_end)
     os.close(writing_end)

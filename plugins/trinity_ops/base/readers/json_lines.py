@@ -1,12 +1,13 @@
-"""Read a JSON Lines file, plain or gzipped, one row at a time."""
+"""Read a JSON Lines file, plain or gzipped, one row at a time or a few."""
 
 import codecs
 import gzip
 import io
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import chain, pairwise
+from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -18,11 +19,13 @@ from trinity_ops.base.readers.json_values import check_depth, parse_json, with_w
 
 MAX_LINE_LENGTH = 64 * 2**20  # a million tokens take 4 MB
 SPAN_BYTES, MAX_SPANS = 8 * 2**20, 128
-BLOCK_BYTES = 2**16  # which stays in the processor's cache
+BLOCK_BYTES = 2**18  # which stays in the processor's cache
 
 Row = dict[str, Any]
 Span = tuple[int, int]  # the lines that begin from one byte of a file up to another
 _T = TypeVar("_T")
+_Struct = TypeVar("_Struct", bound=msgspec.Struct)
+_NOT_DECODED = (msgspec.MsgspecError, RecursionError, ValueError)
 
 
 def is_gzipped(path: Path) -> bool:
@@ -53,39 +56,48 @@ def numbered_json_rows(path: Path, row_type: type[_T], notes: list[str] | None =
 
 
 def spans_of(path: Path) -> list[Span]:
-    """Divide a file that is not gzipped, as it is now, into spans that may be read side by side."""
+    """Divide a file, as it is now, into spans that may be read side by side. A gzipped one cannot be divided."""
+    if is_gzipped(path):
+        return [(0, sys.maxsize)]
     size = path.stat().st_size
     length = max(SPAN_BYTES, size // MAX_SPANS + 1)
     return list(pairwise([*range(0, size, length), size]))
 
 
-def span_rows(path: Path, span: Span, row_type: type[_T], notes: list[str]) -> Iterator[_T]:
-    """Yield the rows of one span, as `json_rows` does those of the whole file."""
-    lines = enumerate(chain.from_iterable(_blocks(path, span)), start=1)
-    return map(itemgetter(1), _decoded(lines, path, row_type, notes, partial(_count_lines, path, span[0])))
+def row_batches(path: Path, span: Span, row_type: type[_Struct], notes: list[str]) -> Iterator[list[_Struct]]:
+    """Yield the rows of one span, a few at a time. They are those that `json_rows` gives with `notes`."""
+    decode, done = _decoder(row_type), 0
+    for lines in _blocks(path, span):
+        try:
+            rows = list(map(decode, lines))
+        except _NOT_DECODED:
+            numbered = enumerate(lines, start=done + 1)
+            rows = [row for _, row in _decoded(numbered, path, row_type, notes, partial(_count_lines, path, span[0]))]
+        done += len(lines)
+        yield rows
 
 
 def _blocks(path: Path, span: Span) -> Iterator[list[bytes]]:
     """Yield a span's lines, a few at a time. They stay bytes, as text takes four times as long to read."""
     start, end = span
-    with path.open("rb") as file:
+    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
         if start:
             file.seek(start - 1)
             file.readline(end - start + 1)  # the rest of a line that began earlier
-        elif file.read(len(codecs.BOM_UTF8)) != codecs.BOM_UTF8:
-            file.seek(0)
-        while (place := file.tell()) < end:
-            if not (block := file.read(min(BLOCK_BYTES, end - place))):
-                return
-            if not block.endswith(b"\n"):
-                block += file.readline(MAX_LINE_LENGTH)
-            if b"\r" in block:  # which ends a line of a text file too
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        while (place := file.tell()) < end and (block := file.read(min(BLOCK_BYTES, end - place))):
             lines = io.BytesIO(block).readlines()
+            if not block.endswith(b"\n"):
+                lines[-1] += file.readline(MAX_LINE_LENGTH)
+            if not place:
+                lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            if b"\r" in block or b"\r" in lines[-1]:  # which ends a line of a text file too
+                lines = io.BytesIO(b"".join(lines).replace(b"\r\n", b"\n").replace(b"\r", b"\n")).readlines()
             if len(lines[-1]) >= MAX_LINE_LENGTH:
                 yield lines[:-1]
                 raise _too_long(_count_lines(path, place) + len(lines), path)
             yield lines
+            if not lines[-1].endswith(b"\n"):
+                return  # what a program appends from now on is the rest of that line
 
 
 def _count_lines(path: Path, end: int) -> int:
@@ -99,16 +111,16 @@ def _decoded(
     notes: list[str] | None,
     lines_before: Callable[[], int],
 ) -> Iterator[tuple[int, _T]]:
-    decode = msgspec.json.Decoder(row_type, strict=False).decode
+    decode = _decoder(row_type)
     is_untyped = not (isinstance(row_type, type) and issubclass(row_type, msgspec.Struct))
     for number, line in lines:
         try:
             row = decode(line)
             if is_untyped:
                 check_depth(row)
-        except (msgspec.MsgspecError, RecursionError, ValueError):
+        except _NOT_DECODED:
             text = line if isinstance(line, str) else line.decode(errors="replace")
-            if text.isspace():
+            if not text.strip():
                 continue
             try:  # Python writes NaN and lone surrogates, which are not JSON
                 value = parse_json(text)
@@ -120,6 +132,10 @@ def _decoded(
                     return
                 raise OpsError(f"Line {lines_before() + number} of {path} {_problem(error)}.") from None
         yield number, row
+
+
+def _decoder(row_type: type[_T]) -> Callable[[str | bytes], _T]:
+    return msgspec.json.Decoder(row_type, strict=False).decode
 
 
 def _too_long(number: int, path: Path) -> OpsError:

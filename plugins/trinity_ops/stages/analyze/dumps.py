@@ -4,7 +4,7 @@ import errno
 import gzip
 import math
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,7 @@ from pathlib import Path
 from trinity_ops.base.errors import OpsError
 from trinity_ops.base.readers.json_lines import is_gzipped, json_rows
 from trinity_ops.config.success import SuccessRule
-from trinity_ops.records.dump import AS_STORED, Digester, Dump, NotADump, Part
+from trinity_ops.records.dump import AS_STORED, Batch, Digester, Dump, NotADump, Part
 from trinity_ops.records.episode import Episode, read_episodes
 from trinity_ops.stages.analyze.formats import agentflow, ragen, ragen_lines, verl_steps
 from trinity_ops.stages.analyze.search import Source
@@ -54,24 +54,27 @@ def open_dump(
     """
     path = source if isinstance(source, Path) else source[0].parent
     above = None if threshold is None else SuccessRule.reward_above(threshold)
-    checking = (lambda episodes: digester(_checked(lambda: episodes, path, above))) if digester else None
     with _explaining_damage(path):
-        dump = _read(source, threshold, rule, checking) if isinstance(source, Path) else verl_steps.read(source)
+        dump = _read(source, threshold, rule, above, digester) if isinstance(source, Path) else verl_steps.read(source)
     if dump.format == ragen.FORMAT:
         above = None  # its reader has applied the threshold
-    parts = [Part(partial(_checked, part.episodes, path, above), part.digest) for part in dump.parts]
-    checked = replace(dump, episodes=_checked(lambda: dump.episodes, path, above), parts=parts)
+
+    def episodes() -> Iterator[Episode]:
+        with _explaining_damage(path):
+            for episode in dump.episodes:
+                if episode.reward is not None and not math.isfinite(episode.reward):
+                    episode.reward = None
+                if above and not episode.error:
+                    episode.success = above.holds(episode.reward, {})
+                yield episode
+
+    def batches(part: Part) -> Iterator[Batch]:
+        with _explaining_damage(path):
+            yield from part.batches()
+
+    parts = [Part(partial(batches, part), part.digest) for part in dump.parts]
+    checked = replace(dump, episodes=episodes(), parts=parts)
     return replace(checked, success_rule=str(above), by_reward=False) if above else checked
-
-
-def _checked(episodes: Callable[[], Iterable[Episode]], path: Path, above: SuccessRule | None) -> Iterator[Episode]:
-    with _explaining_damage(path):
-        for episode in episodes():
-            if episode.reward is not None and not math.isfinite(episode.reward):
-                episode.reward = None
-            if above and not episode.error:
-                episode.success = above.holds(episode.reward, {})
-            yield episode
 
 
 def _binary_kind(path: Path) -> bytes | None:
@@ -83,11 +86,13 @@ def _binary_kind(path: Path) -> bytes | None:
     return _PICKLE if opening.startswith(_PICKLE) or (opening and is_named_pickle) else None
 
 
-def _read(path: Path, threshold: float | None, rule: SuccessRule | None, digester: Digester | None) -> Dump:
+def _read(
+    path: Path, threshold: float | None, rule: SuccessRule | None, above: SuccessRule | None, digester: Digester | None
+) -> Dump:
     if path.is_dir():
         return agentflow.read(path)
     if (kind := _binary_kind(path)) == _SQLITE:
-        return trinity_dumps.read_sqlite(path, rule, digester)
+        return trinity_dumps.read_sqlite(path, rule, above, digester)
     if kind == _PICKLE:
         return ragen.read(path, threshold)
     notes: list[str] = []
@@ -95,7 +100,7 @@ def _read(path: Path, threshold: float | None, rule: SuccessRule | None, digeste
         return Dump("empty", AS_STORED, [], notes)
     first = rows[0] if isinstance(rows[0], dict) else {}
     if trinity_dumps.is_experience(first):
-        return trinity_dumps.read_json_lines(path, rule, digester)
+        return trinity_dumps.read_json_lines(path, rule, above, digester)
     if "taskset" in first:
         notes = []
         return Dump("trinity-ops episodes", AS_STORED, read_episodes(path, notes), notes)

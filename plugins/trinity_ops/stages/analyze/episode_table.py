@@ -12,7 +12,7 @@ import msgspec
 
 from trinity_ops.base.processes.forked import map_forked
 from trinity_ops.base.readers.json_values import with_whole_characters
-from trinity_ops.records.dump import Digester, Dump, Part, finite
+from trinity_ops.records.dump import Batch, Digester, Dump, Part, finite
 from trinity_ops.records.episode import Episode, Message, text_of
 from trinity_ops.reports.table_files import MESSAGES, Cells, Writer
 
@@ -50,19 +50,20 @@ class TableRows:
         self._counts = Counter[str]()
 
     def __call__(self, name: str, episode: Episode) -> None:
-        self._add(name, _cells(episode))
+        self._add(name, [_cells(episode)])
 
-    def add_dump(self, name: str, dump: Dump, digester: Digester = lambda episodes: deque(episodes, 0)) -> list[Any]:
+    def add_dump(self, name: str, dump: Dump, digester: Digester = lambda batches: deque(batches, 0)) -> list[Any]:
         """Add a dump's episodes, reading its parts side by side. Return what `digester` makes of each part."""
 
-        def read(part: Part, send: Callable[[Cells], None]) -> Any:
-            return digester(_sending(part.episodes(), send))
+        def read(part: Part, send: Callable[[list[Cells]], None]) -> Any:
+            return digester(_sending(part.batches(), send))
 
         return map_forked(read, dump.divided(), name, partial(self._add, name))
 
-    def _add(self, name: str, cells: Cells) -> None:
-        self._write([name, self._counts[name], *cells])
-        self._counts[name] += 1
+    def _add(self, name: str, rows: list[Cells]) -> None:
+        for number, cells in enumerate(rows, start=self._counts[name]):
+            self._write([name, number, *cells])
+        self._counts[name] += len(rows)
 
 
 @contextmanager
@@ -71,10 +72,10 @@ def episode_table(path: Path, writer: Writer) -> Iterator[TableRows]:
         yield TableRows(write)
 
 
-def _sending(episodes: Iterable[Episode], send: Callable[[Cells], None]) -> Iterator[Episode]:
-    for episode in episodes:
-        send(_cells(episode))
-        yield episode
+def _sending(batches: Iterable[Batch], send: Callable[[list[Cells]], None]) -> Iterator[Batch]:
+    for batch in batches:
+        send(list(map(_cells, batch.episodes)))
+        yield batch
 
 
 def _cells(episode: Episode) -> Cells:

@@ -1,12 +1,12 @@
 """Go through a dump's episodes once, keeping a few numbers for each and none of their text."""
 
-import itertools
 import math
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from trinity_ops.base.fingerprints import count_distinct
 from trinity_ops.base.processes.forked import map_forked
 from trinity_ops.records.analysis import Analysis, Example, Groups, Lengths, Step, TurnCounts, all_on_turn_one
-from trinity_ops.records.dump import Dump
+from trinity_ops.records.dump import Batch, Dump, numbering
 from trinity_ops.records.episode import Episode
 
 EXAMPLES = 2  # of each outcome
@@ -35,8 +35,8 @@ class Tally:
     examples: dict[bool | None, list[Episode]]
     responses: NDArray[np.int64]  # a fingerprint of each that is not empty
     steps: list[int | None]  # as they first appear
-    # For each group:
-    group_keys: NDArray[np.int64]  # a fingerprint, as a group may go on in another part
+    # For each group of each batch:
+    group_keys: NDArray[np.int64]  # a fingerprint, as a group may go on in another batch
     group_steps: NDArray[np.int64]  # its place in `steps`
     # For each episode:
     groups: NDArray[np.int64]  # its group's place
@@ -45,37 +45,37 @@ class Tally:
     rewards: NDArray[np.float64]  # NaN where unknown
 
 
-def tally_of(episodes: Iterable[Episode]) -> Tally:
-    """Tally episodes. This loop runs millions of times, so it only notes things down, and NumPy adds them up."""
-    kind_places, group_places, step_places = _places(), _places(), _places()
-    kinds, groups, responses, characters, rewards = array("q"), array("q"), array("q"), array("q"), array("d")
+def tally_of(batches: Iterable[Batch]) -> Tally:
+    """Note down the columns of the batches, for NumPy to add up."""
+    kind_places, step_places = numbering(), numbering()
+    kinds, groups, group_keys, group_steps, responses = (array("q") for _ in range(5))
+    tokens, characters, rewards, errors = Counter[Any](), Counter[int](), array("d"), 0
     examples: dict[bool | None, list[Episode]] = {outcome: [] for outcome in _OUTCOMES}
-    tokens, errors = defaultdict[int, int](int), 0
-    for episode in episodes:
-        if episode.error:
-            errors += 1
-            continue
-        success, reward, group = episode.success, episode.reward, episode.group
-        kinds.append(kind_places[success, episode.turns, episode.truncated, episode.verifier_timed_out])
-        groups.append(group_places[episode.step, (episode.taskset, episode.task) if group is None else group])
-        rewards.append(math.nan if reward is None else reward)
-        if episode.response_tokens is not None:
-            tokens[episode.response_tokens] += 1
-        if response := episode.response():
-            characters.append(len(response))
-            responses.append(hash(response))
-            if len(examples[success]) < EXAMPLES:
-                examples[success].append(episode)
-    group_steps = np.array([step_places[step] for step, _ in group_places], np.int64)
+    for batch in batches:
+        errors += batch.errors
+        own_kinds = zip(batch.successes, batch.turns, batch.truncated, batch.verifier_timed_out, strict=True)
+        kinds.fromlist([kind_places[kind] for kind in own_kinds])
+        earlier_groups = len(group_keys)
+        groups.fromlist([earlier_groups + place for place in batch.group_places])
+        group_keys.fromlist([hash(repr(group)) for group in batch.groups])
+        group_steps.fromlist([step_places[step] for step, _ in batch.groups])
+        rewards.fromlist([math.nan if reward is None else reward for reward in batch.rewards])
+        tokens.update(batch.response_tokens)
+        own_responses = batch.responses()
+        texts = list(filter(None, own_responses))
+        characters.update(map(len, texts))
+        responses.fromlist(list(map(hash, texts)))
+        _add_examples(examples, batch, own_responses)
+    del tokens[None]
     return Tally(
         errors=errors,
         kinds=Counter(dict(zip(kind_places, np.bincount(kinds).tolist(), strict=True))),
-        lengths={"tokens": Counter(tokens), "characters": Counter(characters)},
+        lengths={"tokens": tokens, "characters": characters},
         examples=examples,
         responses=np.asarray(responses),
         steps=list(step_places),
-        group_keys=np.array([hash(repr(key)) for key in group_places], np.int64),
-        group_steps=group_steps,
+        group_keys=np.asarray(group_keys),
+        group_steps=np.asarray(group_steps),
         groups=np.asarray(groups),
         judged=np.array([success is not None for success, *_ in kind_places], bool)[kinds],
         solved=np.array([bool(success) for success, *_ in kind_places], bool)[kinds],
@@ -83,9 +83,11 @@ def tally_of(episodes: Iterable[Episode]) -> Tally:
     )
 
 
-def _places() -> defaultdict[Any, int]:
-    """Return a mapping that numbers its keys as they first appear."""
-    return defaultdict(itertools.count().__next__)
+def _add_examples(examples: dict[bool | None, list[Episode]], batch: Batch, responses: list[str | None]) -> None:
+    for outcome, own in examples.items():
+        if len(own) < EXAMPLES and outcome in batch.successes:
+            places = [place for place, text in enumerate(responses) if text and batch.successes[place] == outcome]
+            own += map(batch.episode_at, places[: EXAMPLES - len(own)])
 
 
 class _Bins:
@@ -93,10 +95,10 @@ class _Bins:
 
     def __init__(self, tallies: Sequence[Tally]) -> None:
         keys, places = np.unique(np.concatenate([each.group_keys for each in tallies]), return_inverse=True)
-        self.steps = _places()
+        self.steps = numbering()
         self._step = np.zeros(len(keys), np.int64)
         self._episodes, self._judged, self._solved, self._rewarded = np.zeros((4, len(keys)), np.int64)
-        self._lowest, self._highest = np.full((2, len(keys)), math.nan)
+        self._lowest, self._highest = np.full(len(keys), math.inf), np.full(len(keys), -math.inf)
         step_places = [np.array([self.steps[step] for step in each.steps], np.int64) for each in tallies]
         self._step_rewards = np.zeros(len(self.steps))
         group_places = np.split(places, np.cumsum([len(each.group_keys) for each in tallies])[:-1])
@@ -111,10 +113,11 @@ class _Bins:
         np.add.at(self._judged, groups[tally.judged], 1)
         np.add.at(self._solved, groups[tally.solved], 1)
         is_known = ~np.isnan(tally.rewards)
-        groups, rewards = groups[is_known], tally.rewards[is_known]
+        groups = groups[is_known]
+        rewards = tally.rewards[is_known].view(np.float64)  # `at` is many times as slow with an unpickled type
         np.add.at(self._rewarded, groups, 1)
-        np.fmin.at(self._lowest, groups, rewards)
-        np.fmax.at(self._highest, groups, rewards)
+        np.minimum.at(self._lowest, groups, rewards)
+        np.maximum.at(self._highest, groups, rewards)
         np.add.at(self._step_rewards, self._step[groups], rewards)  # one by one, so the parts' sizes change no digit
 
     def rewarded(self) -> int:
@@ -162,7 +165,7 @@ def analyze_dump(dump: Dump, name: str = "the dump") -> Analysis:
     """Analyse a dump, reading its parts side by side. A part that `tally_of` has digested is not read again."""
     parts = dump.divided()
     unread = [part for part in parts if not part.digest]
-    read = iter(map_forked(lambda part, _: tally_of(part.episodes()), unread, name))
+    read = iter(map_forked(lambda part, _: tally_of(part.batches()), unread, name))
     return analysis_of(dump, [part.digest or next(read) for part in parts])
 
 
@@ -250,7 +253,7 @@ def pass_at_k(groups: Counter[tuple[int, int]]) -> dict[int, float]:
 
 def _lengths(unit: str, counts: Counter[int]) -> Lengths:
     sizes = sorted(counts)
-    reached = list(itertools.accumulate(counts[size] for size in sizes))
+    reached = list(accumulate(counts[size] for size in sizes))
     median, p95 = (sizes[bisect_left(reached, share * reached[-1])] for share in (0.5, 0.95))
     return Lengths(
         unit=unit, mean=fmean(sizes, [counts[size] for size in sizes]), median=median, p95=p95, max=sizes[-1]
