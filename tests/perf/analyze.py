@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.perf.timing import measure, show
 from tests.perf.long_night import long_night
+from tests.perf.timing import measure, show
 
 NIGHT = 480_000  # of Countdown on GPUs
 

@@ -92,7 +92,7 @@ class Dump:
     notes: list[str] = field(default_factory=list)  # grows as the episodes are read
     by_reward: bool = False  # the dump stores no verdicts, so a reward stood in for them
     stored_share: float | None = None  # of successes, where the dump tells only that
-    parts: Sequence[Part] = ()  # the same episodes, where the format can be divided
+    parts: Sequence[Part] = ()  # the same episodes, where the format can be divided. Their reader applies a threshold
 
     def divided(self) -> Sequence[Part]:
         return self.parts or [Part(lambda: batches_of(self.episodes))]

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import zipfile
@@ -7,6 +8,8 @@ import pytest
 
 from tests.support.capped import DEEP_PICKLE, SLOW_PICKLE, refusal
 from tests.support.command import eventually
+from trinity_ops.base.errors import OpsError
+from trinity_ops.base.processes.forked import MAX_WORKERS, map_forked
 
 
 @pytest.fixture(params=["analyze", "merge"])
@@ -65,3 +68,38 @@ def test_no_reader_is_left_when_the_command_is_killed(reading):
     command, _ = stuck(reading(SLOW_PICKLE))
     command.kill()
     assert command.communicate(timeout=3)[1] == ""  # the pipe closes only when the reader has ended too
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(192))
+    before = psutil.Process().children()
+    yield
+    assert psutil.Process().children() == before
+
+
+def test_a_few_workers_give_results_and_messages_in_order(many_cores):
+    def work(item, send):
+        send(item)
+        return item, os.getpid()
+
+    messages = []
+    items, workers = zip(*map_forked(work, range(30), "a file", messages.append), strict=True)
+    assert list(items) == messages == list(range(30))
+    assert len(set(workers) - {os.getpid()}) == MAX_WORKERS
+
+
+def test_the_first_items_error_is_raised_and_the_other_workers_are_ended(many_cores):
+    def work(item, _):
+        if item > 2:
+            signal.pause()
+        if item:
+            raise OpsError(f"item {item}")
+
+    with pytest.raises(OpsError, match="item 1"):
+        map_forked(work, range(5), "a file")
+
+
+def test_a_worker_that_runs_out_of_memory_is_an_error(many_cores):
+    with pytest.raises(OpsError, match="Reading a file ended with SIGKILL"):
+        map_forked(lambda *_: signal.raise_signal(signal.SIGKILL), range(2), "a file")

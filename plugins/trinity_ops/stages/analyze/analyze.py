@@ -20,8 +20,9 @@ from trinity_ops.reports.table_files import table_writer
 from trinity_ops.stages.analyze.dumps import holds_pickles, open_dump, unpacked
 from trinity_ops.stages.analyze.episode_table import TableRows, episode_table
 from trinity_ops.stages.analyze.formats import agentflow
+from trinity_ops.stages.analyze.part_tally import tally_of
 from trinity_ops.stages.analyze.search import Found, Source, choose_keys, find_dumps
-from trinity_ops.stages.analyze.tally import analysis_of, analyze_dump, tally_of
+from trinity_ops.stages.analyze.tally import analysis_of, analyze_dump
 from trinity_ops.store.backends import copy_file, open_store
 
 log = logging.getLogger(__name__)
