@@ -91,10 +91,8 @@ def verdict(scratch):
     """Our side is read from the run's own record. Both sides wait for Trinity to save and stop."""
     last_step = re.findall(r"(?m)^(.{19}),\d+ step \d+/", (run.folder.logs / "train.log").read_text())[-1]
     moments = {"last step": datetime.fromisoformat(last_step).timestamp()}
-    moments |= {
-        stage: (run.folder.timings / stage).stat().st_mtime
-        for stage in ("train", "merge", "serve", "evaluate", "analyze", "publish")
-    }
+    moments |= {stage: (run.folder.timings / stage).stat().st_mtime for stage in run.folder.stage_seconds()}
+    del moments["configure"]
     ours = {stage: moments[stage] - before for stage, before in zip(list(moments)[1:], moments.values(), strict=False)}
     by_hand = {"train": ours["train"]}
     merged = merge_by_hand(actor, scratch / "merged", by_hand)

@@ -1,9 +1,6 @@
 import os
-import re
-import shutil
 import statistics
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
@@ -50,18 +47,6 @@ def _family_memory(parent):
         with suppress(psutil.Error):
             total += process.memory_full_info().pss
     return total
-
-
-def after_imports(command, runs=3, **settings):
-    """The median wall time of a Python command, less what its own process spent importing."""
-    seconds = []
-    for _ in range(runs):
-        started = time.perf_counter()
-        profiled = [sys.executable, "-X", "importtime", shutil.which(command[0]), *command[1:]]
-        errors = subprocess.run(profiled, capture_output=True, text=True, check=True, **settings).stderr
-        importing = sum(map(int, re.findall(r"import time: +(\d+) \|", errors))) / 1e6
-        seconds.append(time.perf_counter() - started - importing)
-    return statistics.median(seconds)
 
 
 def show(label, ours, theirs=None):

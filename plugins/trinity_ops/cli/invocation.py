@@ -18,10 +18,10 @@ from trinity_ops.base.files import write_atomically
 from trinity_ops.base.processes.children import NO_TELEMETRY
 from trinity_ops.base.secrets import MaskedStream, mask, mask_values
 from trinity_ops.cluster import answers
-from trinity_ops.cluster.leases import GpuLease
 from trinity_ops.records.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from trinity_ops.cluster.leases import GpuLease
     from trinity_ops.records.run import Run
     from trinity_ops.stages.publish.live import LiveWriter
 
@@ -50,7 +50,7 @@ class Invocation:
     folder: RunFolder | None = None
     origin: dict[str, str] | None = None  # the DAG run that sent this job
     _started = 0.0
-    _lease: GpuLease | None = None
+    _lease: "GpuLease | None" = None
     _live: "LiveWriter | None" = None
     _answers: TextIO | None = None  # a job's standard output, where masking a whole line could break its JSON
 
@@ -112,8 +112,10 @@ class Invocation:
         log.addHandler(writer)
         atexit.register(writer.end, "failed", "It ended with a traceback, which is in its task's log.")
 
-    def holding_lease(self, run_dir: Path | None = None) -> AbstractContextManager[GpuLease]:
+    def holding_lease(self, run_dir: Path | None = None) -> AbstractContextManager["GpuLease"]:
         """Hold the run's GPU lease. Only a job hands it on, because only a job's next stage is sure to come."""
+        from trinity_ops.cluster.leases import GpuLease  # most commands start faster without it
+
         self._lease = GpuLease(run_dir or (self.folder.path if self.folder else None))
         return self._lease.held(hand_on=bool(self.job_id))
 

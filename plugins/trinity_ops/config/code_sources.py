@@ -83,7 +83,7 @@ def _version_of(name: str, source: CodeSource, choice: str | None) -> Code:
         except InvalidVersion:
             raise OpsError(
                 f"{name} comes from the package index, and {ref!r:.80} is not a version. "
-                "To take a git ref, give its repository as git in the site file."
+                f"To take a git ref, give its repository as git in the site file, or as --code {name}=REPOSITORY@REF."
             ) from None
     if ref and not GIT_REF.fullmatch(ref):
         raise OpsError(
