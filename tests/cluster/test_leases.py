@@ -173,3 +173,14 @@ def test_a_waiting_trial_gives_way_to_a_night_and_to_no_other_run(tmp_path, monk
                 raise
         holder.release()
     assert order == ["manual", "nightly", "experiment"]
+
+
+def test_a_merge_keeps_the_servers_ticket_fresh_and_its_failure_does_not_release_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.6)
+    server = GpuLease(tmp_path / "run")
+    server.wait(8, lambda: 8)
+    with pytest.raises(ZeroDivisionError), GpuLease(tmp_path / "run").kept_fresh():
+        server.placed()
+        time.sleep(1)
+        raise ZeroDivisionError
+    assert [ticket["placed"] for ticket in live_tickets(tmp_path / "leases").values()] == [True]

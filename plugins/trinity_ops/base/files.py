@@ -8,6 +8,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,10 @@ def write_atomically(path: Path, text: str) -> None:
 
 def new_numbered_folder(archive: Path) -> Path:
     numbers = [int(old.name) for old in archive.glob("*") if old.name.isdecimal()]
-    folder = archive / str(max(numbers, default=0) + 1)
-    folder.mkdir(parents=True)
+    for number in count(max(numbers, default=0) + 1):
+        with suppress(FileExistsError):  # another thread or node took it
+            (folder := archive / str(number)).mkdir(parents=True)
+            break
     return folder
 
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("trinity_ops")
 
+_ALARM_REPEAT_SECONDS = 60  # in case a library swallowed the error
 _WAITING = "waiting for GPUs"  # listed among the stages' times
 _MAKING_THE_RUN = ("configure", "prepare")  # any record that these find is an earlier try's
 
@@ -89,7 +90,7 @@ class Invocation:
                 raise OpsError(f"{stage} ran past its time limit of {time_limit:g} s.")
 
             signal.signal(signal.SIGALRM, time_is_up)
-            signal.setitimer(signal.ITIMER_REAL, time_limit)
+            signal.setitimer(signal.ITIMER_REAL, time_limit, _ALARM_REPEAT_SECONDS)
 
     def report_live(self, run: "Run | None" = None) -> None:
         """Have a job report to its run's live record. A stage that has yet to save the run's record passes the run."""

@@ -34,10 +34,12 @@ def acquire(
     """Return when it is this run's turn, and `shape` is free. Call it while connected, and holding the lease.
 
     `check` raises if nodes are unfit. It gets a fixed cluster's before the wait, and an autoscaler's once they are up.
-    With `enough`, the run queues for all of `shape`, and then makes do with that much.
+    With `enough`, the run queues for all of `shape`, and then makes do with that much of what is there.
     """
-    selector, queued_for, shape = dict(node_selector or {}), shape, enough or shape
+    selector, queued_for = dict(node_selector or {}), shape
     autoscales = nodes.autoscales()
+    if enough and (lease.ticket_file or not autoscales):  # without its lease, an autoscaler has let its nodes go
+        shape = enough
     if not autoscales:
         with lease.off_the_clock():
             _require_shape(shape, selector)

@@ -16,7 +16,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,24 @@ def live_tickets(folder: Path) -> dict[Path, dict[str, Any]]:
             if ticket["seconds"] and now < os.fstat(file.fileno()).st_mtime + ticket["seconds"]:
                 tickets[path] = ticket
     return tickets
+
+
+@contextmanager
+def _repeating(renew: Callable[[], None]) -> Iterator[None]:
+    """Call `renew` on a thread during the block, often enough that a few failures let no ticket lapse."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(LEASE_SECONDS / 6):
+            with suppress(OSError):
+                renew()
+
+    (renewer := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        renewer.join()
 
 
 class GpuLease:
@@ -130,11 +149,11 @@ class GpuLease:
     def off_the_clock(self) -> Iterator[None]:
         """Count the block as waiting. A job's time limit and its recorded time are for its work."""
         started = time.monotonic()
-        limit, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+        timer = signal.setitimer(signal.ITIMER_REAL, 0)
         try:
             yield
         finally:
-            signal.setitimer(signal.ITIMER_REAL, limit)
+            signal.setitimer(signal.ITIMER_REAL, *timer)
             self.waited_seconds += time.monotonic() - started
 
     def placed(self) -> None:
@@ -150,25 +169,18 @@ class GpuLease:
     @contextmanager
     def held(self, hand_on: bool) -> Iterator["GpuLease"]:
         """Keep any ticket for the length of a stage. Only success can hand it on."""
-        done = threading.Event()
-
-        def renew() -> None:
-            while not done.wait(LEASE_SECONDS / 6):
-                with suppress(OSError):
-                    self._update(seconds=LEASE_SECONDS)
-
-        (renewer := threading.Thread(target=renew, daemon=True)).start()
         try:
-            try:
+            with _repeating(partial(self._update, seconds=LEASE_SECONDS)):
                 yield self
-            finally:
-                done.set()
-                renewer.join()
         except BaseException:
             self.release()
             raise
         with suppress(OSError):  # the stage's work is done, and the next can queue again
             self._update(seconds=HANDOVER_SECONDS if hand_on else 0)
+
+    def kept_fresh(self) -> AbstractContextManager[None]:
+        """Keep any ticket from lapsing during a stage that needs no GPU. It is not written, as a server may hold it."""
+        return _repeating(lambda: os.utime(self._path) if self._path else None)
 
     @_bearing_stale_handles
     def _update(self, **changes: Any) -> None:

@@ -105,7 +105,8 @@ def check_shared(path: Path, nodes: list[dict[str, Any]]) -> None:
     missing = f"There is no {path}. Put it on storage that all nodes mount."
     for name, problem in on_each_node(lambda: None if path.exists() else missing, others, WORKER_SECONDS):
         if problem:
-            raise OpsError(f"On the node {name}: {problem}")
+            # A check that did not run may have met a node that is dying.
+            raise (OpsError if problem == missing else Transient)(f"On the node {name}: {problem}")
 
 
 def on_each_node(

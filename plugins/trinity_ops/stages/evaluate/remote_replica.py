@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import ray
+from ray.exceptions import ActorUnschedulableError, OutOfMemoryError, RayActorError
 
 from trinity_ops.base.errors import Transient
 from trinity_ops.cluster import nodes
@@ -14,6 +15,7 @@ from trinity_ops.stages.evaluate.replica import Replica, ReplicaLost
 from trinity_ops.stages.evaluate.suite import EvalSuite, Target, hide_output
 
 CLOSE_SECONDS = 5
+_CAUSE = "its node was lost, or the process that ran its episodes died"
 
 
 class _ReplicaActor(Replica):
@@ -41,13 +43,15 @@ class RemoteReplica:
         return lambda *arguments: self._call(method, *arguments)
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        if self.actor is None:
+            raise ReplicaLost(_CAUSE)
         with nodes.raising_its_error():
             try:
                 return ray.get(getattr(self.actor, method).remote(*arguments))
-            except (ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError):
+            except (RayActorError, ActorUnschedulableError, OutOfMemoryError):
                 ray.kill(self.actor)
                 self.actor = None
-                raise ReplicaLost("its node was lost, or the process that ran its episodes died") from None
+                raise ReplicaLost(_CAUSE) from None
 
 
 @contextmanager

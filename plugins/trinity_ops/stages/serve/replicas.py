@@ -98,7 +98,8 @@ class Replicas:
     def _follow(self, until: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
         while not until() and time.monotonic() < deadline:
-            for stream in ray.wait(list(self._numbers), timeout=1)[0]:
+            time.sleep(POLL_SECONDS)  # not within Ray's wait, which would swallow the error of the job's time limit
+            for stream in ray.wait(list(self._numbers), num_returns=len(self._numbers), timeout=0)[0]:
                 try:
                     with nodes.raising_its_error():
                         news = ray.get(next(stream))

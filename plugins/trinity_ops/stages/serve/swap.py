@@ -87,7 +87,8 @@ class WeightSwapper:
     def _swap(self, label: str) -> None:
         reload = {"method": "reload_weights", "kwargs": {"weights_path": str(self._weights[label])}}
         self._post("/collective_rpc", reload)
-        self._post("/reset_prefix_cache", {})
+        # Otherwise it keeps the old weights' cache while any request is running, and still answers 200.
+        self._post("/reset_prefix_cache?reset_running_requests=true", {})
         earlier, self._answers = self._answers, self._fingerprint()
         self._holds, self._distance = label, _distance(earlier, self._answers)
 
