@@ -19,11 +19,11 @@ for module in sys.argv[2:]:
     importlib.import_module(module)
 os._exit(0)
 """
-# No other stage of a training run uses the code under test. `serve` starts twice: to wait for GPUs, and to serve.
+# No other stage of a training run uses the code under test.
 STARTS = {
-    "train": (1, ["trinity_ops.stages.train.train", "trinity.cli.launcher"]),
-    "serve": (2, ["trinity_ops.cli.commands.evaluation"]),
-    "evaluate": (1, ["trinity_ops.cli.commands.evaluation", "trinity.common.workflows.workflow"]),
+    "train": ["trinity_ops.stages.train.train", "trinity.cli.launcher"],
+    "serve": ["trinity_ops.cli.commands.evaluation"],
+    "evaluate": ["trinity_ops.cli.commands.evaluation", "trinity.common.workflows.workflow"],
 }
 
 
@@ -55,9 +55,9 @@ def main(scratch):
     # Without its pins, each configure asks the repository where the branch is, as a new run does.
     anew = ["sh", "-c", 'rm -f "$0"; exec "$@"', on_commit / "code.json", *configure(on_commit.name, code)]
     longer = compare("configure", anew, configure(installed.name))
-    for stage, (starts, modules) in STARTS.items():
+    for stage, modules in STARTS.items():
         commands = ([sys.executable, "-c", START, folder, *modules] for folder in (on_commit, installed))
-        longer += starts * compare(f"the start of {stage}", *commands)
+        longer += compare(f"the start of {stage}", *commands)
     print(f"in all: {longer:+.1f} s")
 
 
