@@ -9,7 +9,7 @@ from tests.support.command import DATA, trinity_ops
 from tests.support.nights import publish_night, run_id
 from tests.support.pages import pages_for
 from trinity_ops.base.files import file_digest
-from trinity_ops.stages.serve.serve import server_arguments
+from trinity_ops.stages.serve.serve import run_arguments
 from trinity_ops.store import index
 from trinity_ops.store.folder import FolderStore
 from trinity_ops.store.stored_run import StoredRun
