@@ -12,6 +12,7 @@ from trinity_ops.base.files import file_digest
 from trinity_ops.stages.serve.serve import run_arguments
 from trinity_ops.store import index
 from trinity_ops.store.folder import FolderStore
+from trinity_ops.store.run_record import load_run
 from trinity_ops.store.stored_run import StoredRun
 
 SCORED, ANALYSED = run_id(9, "eval_checkpoint"), run_id(10, "analyze_rollouts")
@@ -127,7 +128,7 @@ def test_its_reset_still_holds(root):
 
 
 def test_its_run_folders_can_be_served_analysed_and_published_from_where_they_are_now(root, command):
-    assert server_arguments(str(root / "runs" / SCORED))["model"] == str(root / "runs" / SCORED / "model")
+    assert run_arguments(load_run(root / "runs" / SCORED))["model"] == str(root / "runs" / SCORED / "model")
     for name in (run_id(8), SCORED):
         assert trinity_ops("analyze", root / "runs" / name).returncode == 0
         assert json.loads(command("publish", f"runs/{name}"))["run"] == name
