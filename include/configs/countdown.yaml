@@ -67,17 +67,19 @@ cpu:
       algorithm_type: grpo
       repeat_times: 8
       kl_loss_fn: none
-    model: {max_prompt_tokens: 96, max_response_tokens: 8}
+      # A high rate, so that a few steps show. Momentum, or a rate that stays high, swings the model to one sign.
+      optimizer: {lr: 2e-5, betas: [0.0, 0.999], lr_scheduler_type: cosine, min_lr_ratio: 0.1}
+    model: {max_prompt_tokens: 96, max_response_tokens: 6}
     buffer:
       batch_size: 4
-      total_steps: 8
+      total_steps: 9
       explorer_input:
         taskset:
-          format: {system_prompt: You do sums., reply_prefix: "<answer> "}
+          # With this wording the base model tries both signs. With most others it only adds, and never learns to subtract.
+          format: {system_prompt: Subtract or add., reply_prefix: "<answer> "}
           reward_fn_args: {answer_opened: true}
     # Its episodes are short, so these two save memory at little cost.
     explorer.rollout_model.extra_engine_args.kv_cache_memory_bytes: 100_000_000
-    trainer: {total_steps: 8, max_token_len_per_gpu: 320}
-    algorithm.optimizer.lr: 3e-5  # so that a few steps show
+    trainer: {total_steps: 9, max_token_len_per_gpu: 320}
     synchronizer.sync_interval: 1
     buffer.trainer_input.experience_buffer.replay_buffer.enable: false

@@ -90,3 +90,14 @@ def test_easy_puzzles_are_solvable_repeatable_and_all_different(seed):
     assert len({(frozenset(puzzle["numbers"]), puzzle["target"]) for puzzle in puzzles}) == len(rows) == 56
     for puzzle in puzzles:
         assert any(verifier.solves(sign.join(map(str, puzzle["numbers"])), **puzzle) for sign in "+-")
+
+
+@given(st.integers(0, 1000))
+def test_only_the_target_tells_an_easy_sum_from_the_difference_after_it(seed):
+    rows = list(tasks.easy_puzzles(seed, largest=8))
+    for added, subtracted in zip(rows[::2], rows[1::2], strict=True):
+        first, second = json.loads(added["answer"])["numbers"]
+        assert json.loads(subtracted["answer"]) == {"numbers": [first, second], "target": first - second}
+        assert added["question"].removesuffix(f"{first + second}.") == subtracted["question"].removesuffix(
+            f"{first - second}."
+        )

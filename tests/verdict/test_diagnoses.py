@@ -72,7 +72,8 @@ def test_a_reward_that_rises_without_the_verifier(diagnoses):
 def test_the_recorded_countdown_run_stops_learning_at_step_5(tmp_path):
     logged = (each for each in recorded("finished") if isinstance(each, MetricsLogged) and each.role == "trainer")
     metrics = TrainingMetrics({each.step: each.values for each in logged})
-    results = with_groups(gather_results(finished_run(tmp_path, 0, profile="cpu")), [0, 0, 0, 3, 4, 4, 3, 4], 4)
+    run = finished_run(tmp_path, 0, profile="cpu", overrides={"model.max_response_tokens": 8})  # as it was recorded
+    results = with_groups(gather_results(run), [0, 0, 0, 3, 4, 4, 3, 4], 4)
     replies = [f"<answer> {n} + 1 = {n + 1 if n % 3 else ''}" for n in range(100)]
     cut_off, stopped = diagnose(results, metrics, replies)
     assert cut_off.text.startswith("Replies ran into the limit of 8 tokens from step 1 on")

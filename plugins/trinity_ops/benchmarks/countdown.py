@@ -31,16 +31,10 @@ def as_task(row: Mapping[str, Any]) -> Mapping[str, Any]:
 def easy_puzzles(seed: int, largest: int) -> Iterator[dict[str, str]]:
     """Yield every sum and difference of two distinct numbers up to `largest`, once each, in an order that `seed` fixes.
 
-    No puzzle comes twice, so disjoint ranges of rows share none. Sums and differences alternate, or the mix in each
-    small batch would drown the reward curve.
+    No puzzle comes twice, so disjoint ranges of rows share none. Each sum is followed by the difference of the same
+    numbers, so that a small batch shows a model that the target alone decides between them.
     """
-    shuffler = random.Random(seed)
     pairs = list(combinations(range(largest, 0, -1), 2))
-    sums, differences = (shuffler.sample(pairs, len(pairs)) for _ in range(2))
-    for (a, b), (c, d) in zip(sums, differences, strict=True):
-        yield _easy_puzzle(a, b, a + b)
-        yield _easy_puzzle(c, d, c - d)
-
-
-def _easy_puzzle(first: int, second: int, target: int) -> dict[str, str]:
-    return _task(f"Make {target} from {first} and {second}, with + or -.", [first, second], target)
+    for first, second in random.Random(seed).sample(pairs, len(pairs)):
+        for target in (first + second, first - second):
+            yield _task(f"Use {first} and {second} to make {target}.", [first, second], target)

@@ -51,10 +51,10 @@ def finished(tmp_path, *flags, benchmark="countdown"):
 @pytest.mark.slow
 def test_countdown_learns_end_to_end(tmp_path):
     published, command = finished(tmp_path)
-    assert json.loads((published / "summary.json").read_text())["results"]["scores"]["change"]["reward"]["low"] > 0
-    assert (
-        "Learning stopped at step" in command.output and "Learning stopped" in (published / "report.html").read_text()
-    )
+    scores = json.loads((published / "summary.json").read_text())["results"]["scores"]
+    assert scores["change"]["reward"]["low"] > 0
+    assert scores["models"]["trained"]["overall"]["solved"]["low"] > 0.5  # what ignoring the target can solve
+    assert "Learning stopped" not in command.output
     assert command.peak_memory < 17e9
 
 

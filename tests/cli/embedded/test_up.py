@@ -135,7 +135,7 @@ def test_three_steps_are_scored_on_one_server_from_the_form_to_a_download(up, se
     lm_eval_on_made_up_data(up.command.folder / "own")
     script = "<script>document.title = 'ran'</script>"
     countdown = (shipped.BENCHMARKS / "countdown.yaml").read_text()
-    (up.command.folder / "own/hostile.yaml").write_text(countdown.replace("You do sums.", script))
+    (up.command.folder / "own/hostile.yaml").write_text(countdown.replace("Subtract or add.", script))
     with browser_page(up) as page:
         page.goto("/dags/eval_checkpoint")
         page.get_by_role("button", name="Trigger").first.click()

@@ -21,7 +21,7 @@ pytestmark = pytest.mark.lengthy
 
 def always_adds(request, server):
     """Right for half of the easy puzzles."""
-    _, first, second = re.findall(r"\d+", request["messages"][-2]["content"])
+    first, second, _ = re.findall(r"\d+", request["messages"][-2]["content"])
     return f"{first} + {second}"
 
 
@@ -69,7 +69,7 @@ def test_every_episode_is_run_at_once_scored_and_kept(run, tmp_path, workflow):
 def test_each_request_states_all_that_shapes_the_reply(run):
     with scripted_server(always_adds) as server:
         run(server)
-    stated = {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "max_tokens": 8}
+    stated = {"temperature": 0, "top_p": 1, "top_k": -1, "min_p": 0, "repetition_penalty": 1, "max_tokens": 6}
     stated |= {"chat_template": "the template", "continue_final_message": True, "add_generation_prompt": False}
     assert all(stated.items() <= request.items() for request in server.chats)
     assert len({request["seed"] for request in server.chats}) == 10
@@ -195,7 +195,7 @@ def test_a_server_with_too_short_a_context_is_an_error(run):
 def test_a_workflow_may_call_the_model_by_its_url_and_return_only_metrics(run, tmp_path):
     def reply(request, server):
         assert request["temperature"] == 0  # evaluation's, whatever the workflow asks for
-        _, first, second = re.findall(r"\d+", request["messages"][-1]["content"])
+        first, second, _ = re.findall(r"\d+", request["messages"][-1]["content"])
         return f"<answer>{first} + {second}</answer>"
 
     overrides = {

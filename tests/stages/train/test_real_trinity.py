@@ -15,7 +15,7 @@ def test_a_run_that_loses_a_task_and_then_its_trainer_keeps_to_its_sync_schedule
     (tmp_path / "site.yaml").write_text("retry_delay_seconds: 1")
     flags = [f"--site={tmp_path / 'site.yaml'}", "--profile=cpu", f"--model-path={tiny_model}", "--eval-limit=2"]
     flags += ["--sync-interval=2", "--sync-offset=1", "--overrides=trainer.save_interval=3", f"--overrides={REWARD}"]
-    with watched("run", "countdown", *flags, folder=tmp_path) as command:
+    with watched("run", "countdown", "--total-steps=8", *flags, folder=tmp_path) as command:
         command.wait_for("step 3/8", 400)
         for process in psutil.Process(command.process.pid).children(recursive=True):
             if process.name().startswith("ray::Trainer"):
