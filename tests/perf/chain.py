@@ -38,10 +38,10 @@ TASK = {
     "dataset_kwargs": {"data_files": {"test": str(run.held_out_file("countdown", "test"))}},
     "test_split": "test",
     "output_type": "generate_until",
-    "description": "You do sums.",
+    "description": "Subtract or add.",
     "doc_to_text": "question",
     "doc_to_target": "answer",
-    "generation_kwargs": {"max_gen_toks": 8, "temperature": 0, "until": ["</answer>"]},
+    "generation_kwargs": {"max_gen_toks": 6, "temperature": 0, "until": ["</answer>"]},
     "metric_list": [{"metric": "exact_match", "aggregation": "mean", "higher_is_better": True}],
 }
 
@@ -70,7 +70,7 @@ def score_by_hand(model, scratch, times):
     with (
         patch.dict(cpu_settings.SERVE_ENVIRONMENT, {cpu_settings.START_METHOD: "spawn"}),  # as `vllm serve` has it
         timed(times, "vllm serve"),
-        serving(str(model), scratch / "vllm.log", profile="cpu", max_model_len=104) as server,
+        serving(str(model), scratch / "vllm.log", profile="cpu", max_model_len=102) as server,
     ):
         settings = f"model={server.name},base_url={server.base_url}/chat/completions,num_concurrent=64,timeout=1800"
         task = ["--include_path", scratch, "--tasks=countdown", "--apply_chat_template", "--log_samples"]
@@ -148,7 +148,7 @@ def vllms_rate(served, scratch):
     command = [
         *("vllm", "bench", "serve", f"--base-url={served.base_url.removesuffix('/v1')}"),
         *(f"--model={base_model}", f"--served-model-name={served.name}"),
-        *("--dataset-name=custom", f"--dataset-path={file}", "--skip-chat-template", "--custom-output-len=8"),
+        *("--dataset-name=custom", f"--dataset-path={file}", "--skip-chat-template", "--custom-output-len=6"),
         *(f"--num-prompts={len(prompts)}", "--max-concurrency=64", "--temperature=0"),
     ]
     bench = subprocess.run(command, capture_output=True, text=True, env=os.environ | cpu.environment())

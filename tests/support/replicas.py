@@ -18,7 +18,7 @@ from trinity_ops.stages.serve.endpoints import Address
 
 def always_adds(request, server):
     """Right for half of the easy puzzles."""
-    _, first, second = re.findall(r"\d+", request["messages"][-2]["content"])
+    first, second, _ = re.findall(r"\d+", request["messages"][-2]["content"])
     return f"{first} + {second}"
 
 
