@@ -3,6 +3,7 @@
 import copy
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 
 import psutil
@@ -191,8 +192,9 @@ def test_a_server_queues_and_after_its_node_is_lost_the_retrys_server_does(trigg
         assert nothing_is_pending()
     eventually(lambda: run.states()["evaluate"] == "deferred" and "idling" in run.log("evaluate"), 120)
 
-    with another_run("next") as lease:
-        lease.wait(2, lambda: 2)
+    with another_run("next") as lease, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(lease.wait, 2, lambda: 2)
+        assert not wait([waiting], timeout=5).done  # the server keeps its place for as long as it runs
         for process in deployment.processes("ray-worker"):
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -112,7 +112,8 @@ def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed):
         name: entry["Size"] for name, entry in objects.items() if name != "manifest.json"
     }
     assert yaml.safe_load(seaweed.read(f"{prefix}config.yaml"))["algorithm"]["optimizer"]["lr"] == 1e-5
-    assert json.loads(seaweed.read(f"{prefix}training/metrics.json"))["trainer"]["2"]["actor/lr"] == 1e-5
+    halfway_down_its_cosine = json.loads(seaweed.read(f"{prefix}training/metrics.json"))["trainer"]["1"]["actor/lr"]
+    assert halfway_down_its_cosine == pytest.approx(0.55e-5)
     summary = json.loads(seaweed.read(f"{prefix}summary.json"))
     results = summary["results"]
     assert (summary["purpose"], summary["label"]) == ("manual", "a first try")
