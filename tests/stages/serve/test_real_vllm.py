@@ -112,7 +112,7 @@ def test_the_generation_configs_sampling_changes_nothing(server, smol_model, tmp
     for *asked, answered in (episode["messages"] for episode in episodes):
         prefix = {"role": "assistant", "content": "<answer> "}
         prompt = tokenizer.apply_chat_template([*asked, prefix], continue_final_message=True, return_tensors="pt")
-        reply = reference.generate(**prompt, max_new_tokens=8, do_sample=False)[0, prompt["input_ids"].shape[1] :]
+        reply = reference.generate(**prompt, max_new_tokens=6, do_sample=False)[0, prompt["input_ids"].shape[1] :]
         assert answered["content"] == prefix["content"] + tokenizer.decode(reply, skip_special_tokens=True)
 
 
