@@ -3,8 +3,10 @@
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.command import eventually
@@ -16,8 +18,12 @@ AWKWARD = """it's "a" $(touch planted) ${HOME} {{ 7 * 7 }}"""
 
 
 def processes_named(deployment, text):
-    everything = [*deployment.processes("ray-head"), *deployment.processes("ray-worker")]
-    return [each for each in everything if each.is_running() and text in " ".join(each.cmdline())]
+    found = []
+    for process in (*deployment.processes("ray-head"), *deployment.processes("ray-worker")):
+        with suppress(psutil.NoSuchProcess):
+            if text in " ".join(process.cmdline()):
+                found.append(process)
+    return found
 
 
 def lines_in(path):
