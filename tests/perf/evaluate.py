@@ -3,6 +3,7 @@
 Give it a folder with GSM8K's train.jsonl and test.jsonl.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,7 +31,9 @@ def compare(data, url, samples, runs):
         gsm8k_for_lm_eval(Path(scratch), {"train": train, "test": test * samples})
         ours = ["trinity-ops", "evaluate", "gsm8k", f"--base-url={url}", "--model=m", f"--out={scratch}/ours"]
         ours += [f"--eval-taskset-path={data}/test.jsonl", f"--eval-samples={samples}"]
-        timings = [measure(each, runs, cwd=scratch) for each in (ours, lm_eval(url, "m", "theirs"))]
+        # In the user's cache, `datasets` would take any earlier folder of that name for this one.
+        env = os.environ | {"HF_DATASETS_CACHE": f"{scratch}/cache"}
+        timings = [measure(each, runs, cwd=scratch, env=env) for each in (ours, lm_eval(url, "m", "theirs"))]
         show(f"{len(test.splitlines()) * samples:,} episodes", *timings)
 
 

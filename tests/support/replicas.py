@@ -46,6 +46,5 @@ def evaluate_through_ray(head, servers, plan, *flags):
     target = [f"--base-url={servers[0].base_url}", f"--model={servers[0].name}", f"--replicas={json.dumps(replicas)}"]
     env = os.environ | {"RAY_ADDRESS": "{}:{}".format(*head.address), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": head.token}
-    return trinity_ops(
-        "evaluate", plan.benchmark, f"--plan={plan.model_dump_json()}", "--no-speed", *target, *flags, env=env
-    )
+    command = ["evaluate", plan.benchmark, f"--plan={plan.model_dump_json()}", "--no-speed", *target, *flags]
+    return trinity_ops(*command, env=env, timeout=600)
