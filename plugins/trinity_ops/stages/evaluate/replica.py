@@ -1,6 +1,7 @@
 """One replica as evaluation uses it. This runs on the replica's own node, as its server listens on loopback."""
 
 import queue
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,6 +18,7 @@ from trinity_ops.stages.serve.speed import Load, measure_speed
 from trinity_ops.stages.serve.swap import WeightSwapper
 
 EXCHANGE_SECONDS = 1
+GATHER_SECONDS = 0.01  # so that a fast server's episodes are handed over in batches
 PROBE_SECONDS = 600  # a probe stands in the server's queue
 
 
@@ -74,6 +76,7 @@ class Replica:
         for item in items:
             running = self._pool.submit(self._run, runners[item.suite], self._target, label, item)
             running.add_done_callback(lambda done, item=item: ended.put((item, done)))  # type: ignore[misc]
+        time.sleep(GATHER_SECONDS)
         results: list[tuple[Item, list[Episode]]] = []
         with suppress(queue.Empty):
             while True:
