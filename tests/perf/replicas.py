@@ -5,28 +5,30 @@ Each replica works on 8 requests at once, and queues the rest. A reply takes fro
 
 import random
 import tempfile
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.plans import countdown
-from tests.support.replicas import always_adds, evaluate_through_ray, save_weights
+from tests.support.replicas import evaluate_through_ray, save_weights, with_capacity
 from tests.support.scripted_server import scripted_replica
 from trinity_ops.cli.embedded.ray_nodes import ray_head
 
 CAPACITY = 8
 
 
+def seconds_for(request):
+    return min(3, max(0.005, 0.1 * random.Random(request["seed"]).lognormvariate(0, 1.4)))
+
+
 def replica_noting(moments):
-    slots = threading.Semaphore(CAPACITY)
+    answer = with_capacity(CAPACITY, seconds_for)
 
     def reply(request, server):
         moments.append(time.perf_counter())
-        with slots:
-            time.sleep(min(3, max(0.005, 0.1 * random.Random(request["seed"]).lognormvariate(0, 1.4))))
+        text = answer(request, server)
         moments.append(time.perf_counter())
-        return always_adds(request, server)
+        return text
 
     return scripted_replica(reply)
 

@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import threading
+import time
 
 import httpx
 import numpy as np
@@ -48,3 +50,17 @@ def evaluate_through_ray(head, servers, plan, *flags):
     env |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": head.token}
     command = ["evaluate", plan.benchmark, f"--plan={plan.model_dump_json()}", "--no-speed", *target, *flags]
     return trinity_ops(*command, env=env, timeout=600)
+
+
+def with_capacity(capacity, seconds_for):
+    """Return the replies of a server that works on so many requests at once, and shows the rest in its metrics."""
+    slots = threading.Semaphore(capacity)
+
+    def reply(request, server):
+        server.queue.append(None)
+        with slots:
+            server.queue.pop()
+            time.sleep(seconds_for(request))
+        return always_adds(request, server)
+
+    return reply

@@ -12,7 +12,10 @@ from trinity_ops.stages.serve import guard, restarts
 
 class Handler(QuietHandler):
     def do_GET(self):
-        self._send(200, {"data": [{"id": self.server.name}]})
+        if self.path == "/metrics":
+            self._send(200, f'vllm:num_requests_waiting{{engine="0"}} {len(self.server.queue)}.0\n')
+        else:
+            self._send(200, {"data": [{"id": self.server.name}]})
 
     def do_POST(self):
         request, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
@@ -47,7 +50,7 @@ class Handler(QuietHandler):
         self._send(status, body)
 
     def _send(self, status, body):
-        data = json.dumps(body).encode()
+        data = (body if self.path == "/metrics" else json.dumps(body)).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
@@ -63,7 +66,7 @@ def scripted_server(reply, swaps_take=True, tokenizes=True):
     with loopback_server(Handler) as server:
         server.reply, server.swaps_take, server.chats, server.loaded = reply, swaps_take, [], "start"
         server.base_url, server.completion_seconds, server.tokenizes = f"{server.url}/v1", 0, tokenizes
-        server.name, server.swaps = None, 0
+        server.name, server.swaps, server.queue = None, 0, []
         yield server
 
 

@@ -4,6 +4,7 @@ import inspect
 import io
 import logging
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import Any
 from trinity_ops.base.errors import OpsError, unknown_name
 from trinity_ops.config.options import TASKSET
 from trinity_ops.config.plan import Plan
+
+_registering = threading.Lock()  # a registry fails if two threads look up one new name
 
 
 def check_config(path: Path) -> Any:
@@ -47,7 +50,7 @@ def workflow_and_reward(plan: Plan) -> tuple[Any, Any]:
 
 def _find(kind: str, name: str, registry: Any, base: type) -> Any:
     try:
-        with _quiet_trinity():
+        with _registering, _quiet_trinity():
             found = registry.get(name)
     except ValueError:
         raise OpsError(f"{unknown_name(kind, name, registry._default_mapping)} Name your own by dotted path.") from None

@@ -1,5 +1,6 @@
 """Evaluation on several scripted replicas."""
 
+import statistics
 import threading
 import time
 from collections import Counter
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from tests.support.command import eventually
 from tests.support.plans import countdown
-from tests.support.replicas import always_adds, evaluate_on, evaluate_through_ray, save_weights
+from tests.support.replicas import always_adds, evaluate_on, evaluate_through_ray, save_weights, with_capacity
 from tests.support.scripted_server import scripted_replica
 from trinity_ops.base.errors import OpsError, Transient
 from trinity_ops.base.models import weights_digest
@@ -22,6 +23,7 @@ from trinity_ops.stages.evaluate.backlog import Backlog
 from trinity_ops.stages.evaluate.replica import Item
 from trinity_ops.stages.evaluate.schedule import Schedule
 from trinity_ops.stages.evaluate.workflow_suite import WorkflowSuite
+from trinity_ops.stages.serve import queue_gauge
 from trinity_ops.stages.serve.swap import WeightSwapper
 
 
@@ -70,6 +72,21 @@ def test_every_replicas_queue_is_full_at_once(start, tmp_path):
         return always_adds(request, server)
 
     assert evaluate_on([start(reply) for _ in range(3)], tmp_path, concurrency=5).last.errors == 0
+
+
+@pytest.mark.lengthy
+def test_a_slow_replica_is_given_no_more_than_it_can_work_on(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(queue_gauge, "READ_EVERY_SECONDS", 0.05)
+    queues = []
+
+    def slow(request):
+        queues.append(len(small.queue))
+        return 0.04
+
+    small, large = start(with_capacity(2, slow)), start(with_capacity(8, lambda _: 0.04))
+    assert evaluate_on([small, large], tmp_path, concurrency=40, eval_limit=100, eval_samples=6).last.episodes == 600
+    # After its first 40, and before the end.
+    assert 2 <= statistics.median(queues[45:-15]) <= 12
 
 
 @pytest.mark.lengthy
@@ -174,7 +191,7 @@ def test_whatever_is_lost_the_schedule_ends_each_item_and_backlog_once(sizes, re
     for backlog, size in zip(backlogs, sizes, strict=True):
         backlog.open(None)
         backlog.waiting.extend(Item(backlog.label, ("set", task, 0)) for task in range(size))
-    schedule, ended, finished = Schedule(backlogs, concurrency), Counter(), []
+    schedule, ended, finished = Schedule(backlogs), Counter(), []
     holding = dict.fromkeys(range(replicas))
     losses = 5
     while len(finished) < len(backlogs):
@@ -183,7 +200,7 @@ def test_whatever_is_lost_the_schedule_ends_each_item_and_backlog_once(sizes, re
             holding[replica] = schedule.assign(), []
             schedule.note_loaded(holding[replica][0])
         backlog, running = holding[replica]
-        running += schedule.take(backlog, len(running))
+        running += schedule.take(backlog, len(running), concurrency)
         assert len(running) <= concurrency
         is_lost = losses and random.random() < 0.1
         losses -= is_lost

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import httpx
 import psutil
@@ -21,6 +21,7 @@ from trinity_ops.stages.evaluate.endpoint import Endpoint
 from trinity_ops.stages.evaluate.served_model import ServedModel
 from trinity_ops.stages.merge.merge import merge
 from trinity_ops.stages.serve import guard
+from trinity_ops.stages.serve.queue_gauge import waiting_requests
 from trinity_ops.stages.serve.restarts import answers
 from trinity_ops.stages.serve.serve import serving
 from trinity_ops.stages.serve.swap import WeightSwapper
@@ -93,6 +94,17 @@ def test_a_conversation_past_the_servers_context_is_unanswered_and_no_error(serv
     model = ServedModel(Endpoint(server.base_url, server.name, Sampling.of(countdown(), None)), 0, 2048)
     assert model.chat([{"role": "user", "content": TEXT * 100}])[0].response_text == ""
     assert model.truncated and not model.failure
+
+
+def test_the_length_of_its_queue_is_read_from_its_metrics(server):
+    root, secret = server.base_url.removesuffix("/v1"), guard.secret_headers(server.base_url, server.name)
+    request = {"model": server.name, "prompt": ["Hello"] * 80, "max_tokens": 4, "ignore_eos": True}  # it batches 64
+    seen = set()
+    with ThreadPoolExecutor() as pool:
+        answered = pool.submit(httpx.post, f"{server.base_url}/completions", json=request, timeout=120)
+        while not wait([answered], timeout=0.1).done:
+            seen.add(waiting_requests(httpx.get(f"{root}/metrics", headers=secret).text))
+    assert 80 - 64 in seen and None not in seen
 
 
 def test_ready_means_this_server_and_no_other(server):

@@ -27,8 +27,8 @@ class _ReplicaGone(Exception):
 class Dispatcher:
     def __init__(self, backlogs: Sequence[Backlog], concurrency: int, swaps: bool) -> None:
         """Without `swaps`, the one backlog is for whatever the replicas serve."""
-        self._backlogs, self._swaps = backlogs, swaps
-        self._schedule = Schedule(backlogs, concurrency)
+        self._backlogs, self._concurrency, self._swaps = backlogs, concurrency, swaps
+        self._schedule = Schedule(backlogs)
         # A replica that has just finished a backlog, or what ended a replica's thread.
         self._news: queue.SimpleQueue[Replica | BaseException] = queue.SimpleQueue()
         self._last_result = time.monotonic()
@@ -118,11 +118,13 @@ class Dispatcher:
                 self._news.put(replica)
 
     def _run_items(self, backlog: Backlog, replica: Replica, running: set[Item]) -> None:
-        while (items := self._schedule.take(backlog, len(running))) or running:
+        depth = self._concurrency
+        while (items := self._schedule.take(backlog, len(running), depth)) or running:
             if self._schedule.is_stopped:
                 return
             running.update(items)
-            if results := replica.exchange(backlog.label, items):
+            results, depth = replica.exchange(backlog.label, items)
+            if results:
                 backlog.add(results)
                 running.difference_update(item for item, _ in results)
                 self._schedule.note_ended(backlog, len(results))

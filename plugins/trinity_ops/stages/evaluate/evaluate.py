@@ -59,7 +59,13 @@ def _replicas(suites: Sequence[EvalSuite], target: Target, weights: Mapping[str,
     addresses = [target.address, *target.more_replicas]
     on_each_node = Counter(address.node_id for address in addresses)
     targets = [
-        replace(target, address=each, more_replicas=(), replicas_on_node=on_each_node[each.node_id])
+        replace(
+            target,
+            address=each,
+            more_replicas=(),
+            has_peers=len(addresses) > 1,
+            replicas_on_node=on_each_node[each.node_id],
+        )
         for each in addresses
     ]
     with ExitStack() as stack:

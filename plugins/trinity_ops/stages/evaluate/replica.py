@@ -4,7 +4,7 @@ import queue
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from trinity_ops.records.episode import Episode
 from trinity_ops.records.scores import ServingSpeed
 from trinity_ops.stages.evaluate.suite import EvalSuite, Key, RunItem, Target
 from trinity_ops.stages.serve import restarts
+from trinity_ops.stages.serve.queue_gauge import QueueGauge
 from trinity_ops.stages.serve.speed import Load, measure_speed
 from trinity_ops.stages.serve.swap import WeightSwapper
 
@@ -27,6 +28,11 @@ class Item(NamedTuple):
 
     suite: str
     key: Key | None
+
+
+class Progress(NamedTuple):
+    ended: list[tuple[Item, list[Episode]]]
+    depth: int  # how many items the replica should hold
 
 
 class ReplicaLost(Transient):
@@ -53,11 +59,14 @@ class Replica:
         self._ended: queue.SimpleQueue[tuple[Item, Future[list[Episode]]]] = queue.SimpleQueue()
         self._pool = ThreadPoolExecutor(self._target.concurrency)
         self._closing.callback(self._pool.shutdown, wait=False, cancel_futures=True)
+        self._running, self._gauge = 0, None
+        if self._target.has_peers:
+            self._gauge = self._closing.enter_context(closing(QueueGauge(base_url, name, self._target.concurrency)))
         self._runners = self._pool.submit(self._start_runners, self._closing)  # imports torch, while weights load
 
     def close(self) -> None:
-        closing, self._closing = self._closing, ExitStack()
-        closing.close()
+        stack, self._closing = self._closing, ExitStack()
+        stack.close()
 
     def digest(self, label: str) -> str:
         return self._swapper.digest(label)
@@ -70,7 +79,7 @@ class Replica:
         with self._noticing_a_loss():
             self._swapper.check()
 
-    def exchange(self, label: str, items: Sequence[Item]) -> list[tuple[Item, list[Episode]]]:
+    def exchange(self, label: str, items: Sequence[Item]) -> Progress:
         """Start `items`, wait a moment for any item to end, and return all that have."""
         runners, ended = self._runners.result(), self._ended
         for item in items:
@@ -85,13 +94,14 @@ class Replica:
                     ended.put((item, done))
                     break
                 results.append((item, done.result()))
-        return results
+        self._running += len(items) - len(results)
+        return Progress(results, self._gauge.depth(self._running) if self._gauge else self._target.concurrency)
 
     def measure_speed(self, load: Load) -> ServingSpeed:
         return measure_speed(self._target.address.base_url, self._target.address.model, load)
 
-    def _start_runners(self, closing: ExitStack) -> dict[str, RunItem]:
-        return {name: closing.enter_context(suite.runner(self._target)) for name, suite in self._suites.items()}
+    def _start_runners(self, stack: ExitStack) -> dict[str, RunItem]:
+        return {name: stack.enter_context(suite.runner(self._target)) for name, suite in self._suites.items()}
 
     def _run(self, run_item: RunItem, target: Target, label: str, item: Item) -> list[Episode]:
         with self._noticing_a_loss(target):

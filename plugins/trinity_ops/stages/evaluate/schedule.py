@@ -22,9 +22,8 @@ class _Crew:
 class Schedule:
     """Each replica's thread calls `assign`, then `take` and `note_ended` until it has nothing, and then `leave`."""
 
-    def __init__(self, backlogs: Sequence[Backlog], concurrency: int) -> None:
+    def __init__(self, backlogs: Sequence[Backlog]) -> None:
         self._crews = {backlog: _Crew() for backlog in backlogs}
-        self._concurrency = concurrency
         self._changed = threading.Condition()
         self.is_stopped = False
 
@@ -54,15 +53,15 @@ class Schedule:
         with self._changed:
             self._crews[backlog].loaded += 1
 
-    def take(self, backlog: Backlog, running: int) -> list[Item]:
-        """Return more items for a replica that has `running` of them.
+    def take(self, backlog: Backlog, running: int, depth: int) -> list[Item]:
+        """Return more items for a replica that has `running` of them, and can use `depth`.
 
         It never holds more than its share of what is left, or the last items would queue there while other GPUs idle.
         """
         with self._changed:
             crew = self._crews[backlog]
             share = math.ceil((len(backlog.waiting) + crew.running) / crew.assigned)
-            room = min(share, self._concurrency) - running
+            room = min(share, depth) - running
             items = [backlog.waiting.popleft() for _ in range(min(room, len(backlog.waiting)))]
             crew.running += len(items)
             return items

@@ -30,6 +30,7 @@ class Target:
     concurrency: int = 64  # for each replica
     shared_base: Path | None = None  # the folder in which trials on this very code share the base model's episodes
     more_replicas: Sequence[Address] = ()
+    has_peers: bool = False  # whether other replicas could take its episodes
     replicas_on_node: int = 1  # which share its cores
 
 
