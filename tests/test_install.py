@@ -18,6 +18,7 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_runs_countdown(tmp_path, source):
     (commands,) = re.findall(r"```sh\n([^`]*\$SOURCE[^`]*)```", (ROOT / "README.md").read_text())
+    commands = f"{commands.rstrip()} --total-steps=1 --eval-limit=4"  # another test shows that it learns
     location = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         subprocess.run([UV, "build", "--quiet", "--wheel", "--out-dir", tmp_path, ROOT], check=True)

@@ -6,8 +6,6 @@ from tests.support.plans import plan_for
 from trinity_ops.config.footprint import Footprint
 from trinity_ops.stages.train import gpu_checks
 
-SDPA = {"trainer.trainer_config.model.override_config.attn_implementation": "sdpa"}
-
 
 @pytest.fixture
 def problem_on(tmp_path, monkeypatch):
@@ -33,13 +31,6 @@ def test_a_model_that_cannot_fit_is_named_with_the_way_out(problem_on):
 
 def test_memory_that_the_driver_does_not_tell_is_not_taken_for_none(problem_on):
     assert problem_on("[N/A]", 72) is None
-
-
-def test_flash_attention_is_needed_unless_both_of_its_uses_are_off():
-    assert gpu_checks.needs_flash_attention(plan_for("gsm8k"))
-    assert gpu_checks.needs_flash_attention(plan_for("gsm8k", overrides=SDPA))
-    neither = SDPA | {"trainer.use_remove_padding": False}
-    assert not gpu_checks.needs_flash_attention(plan_for("gsm8k", overrides=neither))
 
 
 def test_a_build_for_another_torch_is_noticed(tmp_path, monkeypatch):

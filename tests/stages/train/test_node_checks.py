@@ -21,7 +21,10 @@ def test_training_is_refused_before_trinity_starts(tmp_path, tiny_model, monkeyp
     for split, numbers in {"train": range(100), "test": [200]}.items():
         rows = (json.dumps({"nums": [number, 2], "target": number + 2}) for number in numbers)
         (tmp_path / f"tasks/{split}.jsonl").write_text("\n".join(rows))
-    plan = countdown(model_path=str(tiny_model), taskset_path=str(tmp_path / "tasks"), gpu_per_node=2, total_steps=1)
+    options = {"model_path": str(tiny_model), "taskset_path": str(tmp_path / "tasks"), "gpu_per_node": 2}
+    # verl needs flash-attn even so.
+    without_it = {"use_remove_padding": False, "trainer_config.model.override_config.attn_implementation": "sdpa"}
+    plan = countdown(**options, total_steps=1, overrides={f"trainer.{key}": each for key, each in without_it.items()})
     run = configure(plan_training(plan), tmp_path / "runs/run", None)
     driver, library = tmp_path / "node/nvidia-smi", tmp_path / "node/flash_attn.py"
     driver.write_text("#!/bin/sh\necho 1\n")

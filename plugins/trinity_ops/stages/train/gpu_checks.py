@@ -4,21 +4,13 @@ import importlib
 
 from trinity_ops.base.provenance import query_gpus
 from trinity_ops.config.footprint import Footprint
-from trinity_ops.config.plan import Plan
-
-_ATTENTION = "trainer.trainer_config.model.override_config.attn_implementation"
-
-
-def needs_flash_attention(plan: Plan) -> bool:
-    """Whether the trainer imports it: for attention itself, or to remove the padding."""
-    if "megatron" in str(plan.trinity.get("trainer.trainer_strategy")):
-        return False  # Transformer Engine has kernels of its own
-    attention = plan.trinity.get(_ATTENTION, "flash_attention_2")
-    return bool(attention == "flash_attention_2" or plan.trinity.get("trainer.use_remove_padding", True))
 
 
 def flash_attention_problem() -> str | None:
-    """Import it, because a build for another torch is installed just as well as a good one."""
+    """Import it, because a build for another torch is installed just as well as a good one.
+
+    Whatever attention the model uses, every training step takes its padding helpers from it.
+    """
     try:
         importlib.import_module("flash_attn")
     except (ImportError, OSError) as error:

@@ -32,8 +32,7 @@ def check_nodes(run: Run, nodes: list[dict[str, Any]]) -> None:
 
 
 def _check_gpu_nodes(footprint: Footprint, nodes: list[dict[str, Any]]) -> None:
-    if gpu_checks.needs_flash_attention(footprint.plan):
-        _refuse_any(gpu_checks.flash_attention_problem, nodes)
+    _refuse_any(gpu_checks.flash_attention_problem, nodes)
     found = on_each_node(partial(gpu_checks.memory_problem, footprint), nodes, CHECK_SECONDS)
     problems = [problem for _, problem in found]
     if problems and all(problems):  # where the GPUs differ, the run may well land on the larger ones
