@@ -20,9 +20,9 @@ def drop_at(culprit, curve=lambda step, is_bad: step / 80):
     return outcome
 
 
-def lab_with_nights(tmp_path, outcome):
+def lab_with_nights(tmp_path, outcome, **site):
     """Six nights on the first two commits, and then one on the last."""
-    lab = Lab(tmp_path, commits=9)
+    lab = Lab(tmp_path, commits=9, **site)
     lab.outcome = outcome
     for commit in (0, 0, 0, 1, 1, 1):
         lab.night(commit)
@@ -73,11 +73,19 @@ def test_a_drop_on_an_unchanged_commit_needs_no_run(tmp_path):
 
 
 def test_it_trains_only_as_far_as_the_curves_part(tmp_path):
-    lab, _ = lab_with_nights(tmp_path, drop_at(4, curve=lambda step, is_bad: 0.2 if is_bad else 0.2 + step / 50))
+    outcome = drop_at(4, curve=lambda step, is_bad: 0.2 if is_bad else 0.2 + step / 50)
+    steady_rate = {"options": {"overrides": {"algorithm.optimizer.lr_scheduler_type": "constant"}}}
+    lab, _ = lab_with_nights(tmp_path, outcome, benchmarks={"countdown": steady_rate})
     found = lab.bisect()
     assert (found.status, found.first.id) == ("commit", lab.commits[4])
     (steps,) = {trial.conf["options"]["total_steps"] for trial in lab.started}
     assert steps <= 10 and found.measure == f"training reward by step {steps}"
+
+
+def test_a_run_whose_rate_decays_with_its_length_is_not_shortened(tmp_path):
+    lab, _ = lab_with_nights(tmp_path, drop_at(4, curve=lambda step, is_bad: 0.2 if is_bad else 0.2 + step / 50))
+    assert lab.bisect().first.id == lab.commits[4]
+    assert not any("total_steps" in trial.conf["options"] for trial in lab.started)
 
 
 def test_a_crash(tmp_path):

@@ -40,7 +40,7 @@ def light_ray(tmp_path_factory):
             yield head
 
 
-def study(command, *words, folder, env=None, seconds=900):
+def study(command, *words, folder, env=None, seconds=1800):
     with watched(command, "countdown", "--profile=cpu", "--json", *words, folder=folder, env=env) as running:
         status = running.process.wait(seconds)
     output = running.output

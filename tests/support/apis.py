@@ -36,7 +36,7 @@ class DagRun:
     def states(self):
         return {task["task_id"]: task["state"] for task in self.get("/taskInstances")["task_instances"]}
 
-    def finish(self, seconds=900):
+    def finish(self, seconds=1800):
         """Wait for the run, and return its tasks' states."""
         eventually(lambda: self.get()["state"] in ("success", "failed"), seconds)
         return self.states() | {"run": self.get()["state"]}

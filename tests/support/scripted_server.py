@@ -71,10 +71,10 @@ def scripted_server(reply, swaps_take=True, tokenizes=True):
 
 
 @contextmanager
-def scripted_replica(reply, **settings):
+def scripted_replica(reply):
     """A scripted server that passes for one of `serve`'s. A new `name` is a restart, and closing `beacon` its end."""
     name = f"trinity-{secrets.token_hex(6)}"
-    with scripted_server(reply, **settings) as server, guard.secret_folder(name), restarts.announce(name) as beacon:
+    with scripted_server(reply) as server, guard.secret_folder(name), restarts.announce(name) as beacon:
         guard.new_secret(name)
         server.name, server.beacon = name, beacon
         yield server

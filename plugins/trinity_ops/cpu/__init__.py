@@ -13,6 +13,7 @@ ENVIRONMENT = {
     "VERL_USE_EXTERNAL_MODULES": "trinity_ops.cpu.verl_engine",
     "TORCHDYNAMO_DISABLE": "1",  # compiling costs more than a short run gains
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # the engine and the trainer take turns on the same cores
+    "OMP_WAIT_POLICY": "PASSIVE",  # threads that spin are several times slower once anything else needs a core
     # Give freed tensors back to the system, or each process keeps its peak. Huge pages make that cheap.
     "MALLOC_MMAP_THRESHOLD_": str(2**20),
     "THP_MEM_ALLOC_ENABLE": "1",

@@ -84,7 +84,7 @@ def vllm_under(*children):
 
 @pytest.mark.stack
 @pytest.mark.slow
-def test_two_real_replicas_on_two_nodes_score_as_one_even_if_a_node_is_lost(two_steps, tmp_path, monkeypatch):
+def test_two_real_replicas_on_two_nodes_score_as_one_even_if_a_node_is_lost(two_steps, tmp_path):
     def score(name, nodes, *more):
         (folder := tmp_path / name).mkdir()
         flags = [f"--checkpoint={two_steps}", "--steps=all", f"--node-num={nodes}", f"--ray-url={head.url}", *more]
@@ -102,7 +102,6 @@ def test_two_real_replicas_on_two_nodes_score_as_one_even_if_a_node_is_lost(two_
         scores = json.loads((folder / "scores.json").read_text())
         return scores["replicas"], (scores["models"], replies)
 
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")  # the two nodes share their cores
     with ray_head(tmp_path / "head.log", logical_gpus=1) as head, ExitStack() as second_node:
         worker = second_node.enter_context(ray_worker(tmp_path / "worker.log", 1, head.address, head.token))
         worker.wait_until(lambda: head.count_nodes() == 2, 120)
