@@ -94,6 +94,7 @@ def test_however_a_task_ends_its_job_children_and_actors_go(light, airflow, ray,
     dag = {"run timeout": "light_in_a_hurry", "task timeout": "light_with_a_timeout"}.get(ending, "light")
     light.start(dag, limit=25 if ending == "time limit" else 900)
     children = [each for each in deployment.processes("ray-head") if "holding" in " ".join(each.cmdline())]
+    eventually(light.lines, 60)  # with no verdict in the DAG, only a running trigger stops the job
     if ending == "task failed":
         airflow.send("PATCH", f"{light.run.path}/taskInstances/job", new_state="failed")
     elif ending == "run failed":

@@ -94,6 +94,19 @@ def test_the_next_night_starts_from_step_0_and_a_stalled_try_is_retried(deployme
     assert {json.loads(path.read_text())["seconds"] for path in deployment.folder.glob("shared/runs/leases/0*")} == {0}
 
 
+def test_a_run_is_marked_as_failed_while_the_triggerer_is_down(deployment, airflow, trigger, ray, tiny_model):
+    airflow.send("PATCH", "/dags/bench_countdown", is_paused=False)
+    run = trigger("bench_countdown", model_path=str(tiny_model), total_steps=50)
+    eventually(lambda: "Explorer" in ray.actors(), 300)
+    deployment.stop("triggerer")
+    try:
+        airflow.send("PATCH", run.path, state="failed")
+        assert run.finish(120)["run"] == "failed"
+        ray.assert_idle()
+    finally:
+        deployment.start("triggerer")
+
+
 def test_vllm_dies_and_then_only_evaluate_is_cleared(deployment, airflow, trigger, ray, smol_model, tmp_path):
     for step in (1, 2):
         save_tiny_step(tmp_path / AWKWARD, step, smol_model)

@@ -20,8 +20,9 @@ from trinity_ops.cluster.answers import own_version
 from trinity_ops.cluster.jobs import RayJobs
 from trinity_ops.cluster.leases import CLUSTER_VARIABLE, GpuLease, live_tickets
 from trinity_ops.hooks.ray import RayHook
-from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator, VllmServeOperator
+from trinity_ops.operators import AnalyzeRolloutsOperator, EvaluateOperator, VerdictOperator, VllmServeOperator
 from trinity_ops.records.episode import Episode
+from trinity_ops.store.folder import FolderStore
 from trinity_ops.triggers.ray_job import RayJobTrigger
 
 pytestmark = pytest.mark.stack
@@ -136,6 +137,30 @@ def test_a_retry_reattaches_and_a_kill_stops_the_job(endless, context):
     asyncio.run(again.on_kill())
 
 
+def test_the_verdict_stops_only_the_jobs_that_its_own_tasks_abandoned(endless, context, tmp_path):
+    FolderStore(store := tmp_path / "store").check()
+    states = {"failed": "failed", "between_tries": "skipped", "marked": "success"}
+    states |= {"waiting": "deferred", "server": "success", "ray_is_down": "failed"}
+    with DAG("test", schedule=None):
+        tasks = {name: AnalyzeRolloutsOperator(task_id=name, path=str(endless)) for name in states}
+        verdict = list(tasks.values()) >> VerdictOperator(task_id="verdict", benchmark="x", store=str(store))
+
+    def submit(name, **other):
+        instance = SimpleNamespace(**vars(context["ti"]) | other)
+        return defer(tasks[name], context | {"task_state_store": State(), "ti": instance}).job_id
+
+    abandoned = [submit(name) for name in ("failed", "between_tries", "marked")]
+    wanted = [submit("waiting"), submit("server"), submit("failed", run_id="two"), submit("failed", map_index=0)]
+    tasks["ray_is_down"].ray_conn_id = "ray_wrong"
+    context["ti"].get_task_states = lambda **_: {"one": states}
+    context["ti"].xcom_pull = lambda task_ids, key, **_: wanted[1] if (task_ids, key) == ("server", "job_id") else None
+    with pytest.raises(OpsError, match="stopped during"):
+        verdict.execute(context)
+    assert [job(each).ended for each in abandoned + wanted] == [True] * 3 + [False] * 4
+    for each in wanted:
+        RayHook().run(partial(RayJobs.stop, job_id=each))
+
+
 def test_a_cleared_task_does_not_reattach(endless, context):
     first = defer(analyze(endless), context)
     context["ti"].max_tries += 1
@@ -174,7 +199,7 @@ def test_only_the_jobs_with_that_metadata_are_stopped():
     )
     for name, metadata in jobs_by_run.items():
         hook.run(partial(RayJobs.submit, job_id=name, command="sleep 120", metadata=metadata))
-    hook.run(lambda jobs: jobs.stop_all_with({"run_after": "1"}))
+    hook.run(lambda jobs: jobs.stop_all_with([{"run_after": "1"}, {"run_after": "2", "task_id": "a"}]))
     assert [job(name).ended for name in jobs_by_run] == [True, False, False]
     for name in jobs_by_run:
         hook.run(partial(RayJobs.stop, job_id=name))

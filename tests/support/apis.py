@@ -79,4 +79,4 @@ class RayApi:
 
         with suppress(AssertionError):
             eventually(lambda: not busy(), 30)
-        assert busy() == []
+        assert not (left := busy()), f"still on the cluster: {left}"

@@ -123,10 +123,14 @@ class RayJobs:
         # No job is at stake yet, so a wrong token is reported at once.
         await self._patiently(partial(self._request_once, "POST", "api/jobs/", json=request), bears_refusal=False)
 
-    async def stop_all_with(self, metadata: Mapping[str, str]) -> None:
-        listed = await self._request("GET", "")
-        ours = (job for job in listed if job["submission_id"] and metadata.items() <= (job["metadata"] or {}).items())
-        await asyncio.gather(*(self.stop(job["submission_id"]) for job in ours))
+    async def stop_all_with(self, wanted: Sequence[Mapping[str, str]]) -> None:
+        """Stop each job whose metadata includes any one of `wanted`."""
+        job_ids = [
+            job["submission_id"]
+            for job in await self._request("GET", "")
+            if job["submission_id"] and any(each.items() <= (job["metadata"] or {}).items() for each in wanted)
+        ]
+        await asyncio.gather(*map(self.stop, job_ids))
 
     async def job(self, job_id: str) -> Job | None:
         if (found := await self._request("GET", job_id)) is None:

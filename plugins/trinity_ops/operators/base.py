@@ -41,6 +41,12 @@ def origin_of(context: Context) -> dict[str, str]:
     return {"dag_id": context["ti"].dag_id, "run_id": context["ti"].run_id}
 
 
+def job_metadata(context: Context, task_id: str) -> dict[str, str]:
+    """Return what marks the Ray jobs of a task, which is the running task or another of its group."""
+    instance = {"task_id": task_id, "map_index": str(context["ti"].map_index)}
+    return origin_of(context) | instance | {"run_after": context["dag_run"].run_after.isoformat()}
+
+
 def purpose_of(context: Context) -> Purpose:
     run = context["dag_run"]
     if context["ti"].dag_id == TRIAL_DAG:
@@ -208,9 +214,7 @@ class RayJobOperator(BaseOperator):
         # First, so that a worker that dies just after submitting leaves a trail.
         trail: Any = {"id": job_id, "max_tries": context["ti"].max_tries, "after": self._upstream_jobs(context)}
         context["task_state_store"].set(key, trail)
-        origin = origin_of(context)
-        command = job_command(job_id, job.words, origin)
-        metadata = origin | {"task_id": self.task_id, "run_after": context["dag_run"].run_after.isoformat()}
+        command, metadata = job_command(job_id, job.words, origin_of(context)), job_metadata(context, self.task_id)
         RayHook(self.ray_conn_id).run(lambda jobs: jobs.submit(job_id, command, job.node_selector, metadata))
         self.log.info("Submitted the Ray job %s", job_id)
         return job_id

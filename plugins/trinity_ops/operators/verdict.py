@@ -1,7 +1,9 @@
 """The last task. It runs on the Airflow worker, so that a night when Ray is down is still recorded."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +11,16 @@ from airflow.sdk import BaseOperator, Context, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from trinity_ops.base.errors import OpsError, Transient
+from trinity_ops.cluster.jobs import RayJobs
 from trinity_ops.config.benchmark import name_of
 from trinity_ops.config.names import CAUSE, CODE, OUTCOME, TAGS, TEXT
 from trinity_ops.config.run_plan import RunTags
 from trinity_ops.config.site import load_site
+from trinity_ops.hooks.ray import RayHook
 from trinity_ops.hooks.store import airflow_store
 from trinity_ops.operators.base import (
+    RayJobOperator,
+    job_metadata,
     origin_of,
     purpose_of,
     refuse_backfill,
@@ -31,7 +37,8 @@ class VerdictOperator(BaseOperator):
     """Report the published verdict, or store `broken` if none was. `regressed` and `broken` fail the task.
 
     Put it in the same task group as the `TrinityConfigOperator`, from which the run's name follows. Make it a
-    teardown with `on_failure_fail_dagrun`, so that it also runs when the DAG run is marked as failed.
+    teardown with `on_failure_fail_dagrun`, so that it also runs when the DAG run is marked as failed. It first stops
+    any job that the group's tasks left on the cluster.
 
     :param benchmark: the benchmark's name, or `eval_checkpoint` or `analyze_rollouts`.
     :param store: a folder or `s3://bucket/prefix`. Default: the site file's.
@@ -60,6 +67,7 @@ class VerdictOperator(BaseOperator):
         from trinity_ops.store.manifest import REPORT
         from trinity_ops.store.stored_run import StoredRun
 
+        self._stop_abandoned_jobs(context)
         failure = self._first_failure(context)
         map_index = self._map_index(context, failure.stage) if failure else -1
         origin = Origin(**origin_of(context), map_index=map_index)
@@ -83,6 +91,25 @@ class VerdictOperator(BaseOperator):
                 raise OpsError(lines[0])
         verdict = summary.verdict.model_dump(include={"status", "headline", "stage"})
         return {"run": summary.run, "location": stored.locate(), **verdict}
+
+    def _stop_abandoned_jobs(self, context: Context) -> None:
+        """Stop the jobs of tasks that ended without their result.
+
+        Airflow tells only a running trigger that its task was ended. None runs just after a task defers, between its
+        tries, or while the triggerer is down, and the job would then hold its GPUs until its time limit.
+        """
+        if not (own := self._upstream_in_own_group()):
+            return
+        by_connection = defaultdict(list)
+        for task_id, state in self._states(context, own).items():
+            task, has_ended = self.dag.get_task(task_id), state in ("failed", "skipped", "success")
+            if isinstance(task, RayJobOperator) and has_ended and not self._pull(context, task_id, "job_id"):
+                by_connection[task.ray_conn_id].append(job_metadata(context, task_id))
+        for ray_conn_id, wanted in by_connection.items():
+            try:
+                RayHook(ray_conn_id).run(partial(RayJobs.stop_all_with, wanted=wanted), patient=False)
+            except OpsError as error:  # Ray may be why the run broke, which must still be recorded
+                self.log.warning("Could not make sure that the run's Ray jobs have ended: %s", error)
 
     def _published_name(self) -> str:
         """Return the benchmark's folder in the store, even if the site file is broken or no longer lists it."""

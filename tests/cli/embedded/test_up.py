@@ -235,7 +235,7 @@ def test_an_engine_that_cannot_start_turns_train_red(up, tiny_model):
 
 def test_a_run_that_is_marked_as_failed_ends_red_and_is_recorded_as_stopped(up, seaweed, tiny_model):
     run = up.trigger("stopped", model_path=str(tiny_model))
-    eventually(lambda: run.states()["train"] == "deferred", 120)
+    eventually(lambda: run.states()["train"] == "deferred", 120, pause=0.1)  # mostly before its trigger starts
     up.send("PATCH", run.path, state="failed")
     states = run.finish(120)
     assert (states["train"], states["publish"], states["verdict"], states["run"]) == (

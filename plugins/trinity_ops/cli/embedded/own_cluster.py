@@ -26,7 +26,7 @@ def stop_jobs(ray_url: str, token: str | None, starts: Collection[datetime]) -> 
 
     async def stop_all() -> None:
         async with http_client(ray_url, token) as http:
-            await asyncio.gather(*(RayJobs(http).stop_all_with({"run_after": each.isoformat()}) for each in starts))
+            await RayJobs(http).stop_all_with([{"run_after": each.isoformat()} for each in starts])
 
     try:
         asyncio.run(stop_all())
