@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.command import ROOT
-from trinity_ops.base.processes.children import free_ports
+from tests.support.ports import free_ports
 from trinity_ops.cli.embedded.ray_nodes import ray_head
 
 pytestmark = pytest.mark.stack

@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.perf import gsm8k_server
 from tests.perf.timing import measure, show
 from tests.support.external import gsm8k_for_lm_eval
-from trinity_ops.base.processes.children import free_ports
+from tests.support.ports import free_ports
 
 SAMPLES = 10
 

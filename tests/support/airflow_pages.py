@@ -10,10 +10,11 @@ import httpx
 
 from tests.support.apis import AirflowApi
 from tests.support.command import ROOT
+from tests.support.ports import free_ports
 from tests.support.proxy import proxy_to
 from trinity_ops import shipped
 from trinity_ops.base.files import write_atomically
-from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
+from trinity_ops.base.processes.children import LOOPBACK, running
 from trinity_ops.store.backends import open_store
 
 SHIPPED_DAGS = ("bench_countdown", "bench_gsm8k", "eval_checkpoint", "nightly_digest", "bisect_commits")

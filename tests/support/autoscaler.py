@@ -6,7 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from trinity_ops.base.processes.children import LOOPBACK, free_ports
+from tests.support.ports import free_ports
+from trinity_ops.base.processes.children import LOOPBACK
 from trinity_ops.cli.embedded.ray_nodes import RayHead, _ray_node
 
 HEAD_ID = "f" * 51 + "00000"  # the provider numbers its nodes from here

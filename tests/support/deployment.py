@@ -17,7 +17,8 @@ from pathlib import Path
 import psutil
 
 from tests.support.command import ROOT
-from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
+from tests.support.ports import free_ports
+from trinity_ops.base.processes.children import LOOPBACK, running
 from trinity_ops.cli.embedded.ray_nodes import _ON_LOOPBACK, _private_home
 from trinity_ops.cluster.ray_internals import LOOPBACK_RAY_COMMAND
 

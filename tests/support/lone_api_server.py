@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from tests.support.apis import AirflowApi
-from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
+from tests.support.ports import free_ports
+from trinity_ops.base.processes.children import LOOPBACK, running
 from trinity_ops.cli.embedded.workspace import airflow_environment
 from trinity_ops.config.site import Site
 from trinity_ops.store.folder import FolderStore

@@ -12,7 +12,8 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from tests.support.certificates import self_signed
-from trinity_ops.base.processes.children import LOOPBACK, free_ports, running
+from tests.support.ports import free_ports
+from trinity_ops.base.processes.children import LOOPBACK, running
 
 BUCKET = "results"
 

@@ -11,7 +11,7 @@ from trinity_ops.cli.embedded.ray_nodes import ray_head
 # Two actors meet as verl's workers do. One then opens stores as vLLM and Trinity's weight sync do.
 ON_THE_CLUSTER = """
 import json, os, ray
-from trinity_ops.base.processes.children import free_ports
+from trinity_ops.base.processes.ports import reserved_port
 
 @ray.remote
 def meet(rank, port):
@@ -29,8 +29,8 @@ def meet(rank, port):
     return total.item(), [sorted(each.ip for each in listening if each.port == store.port) for store in stores]
 
 ray.init(address="auto")
-(port,) = free_ports(1)
-print(json.dumps(ray.get([meet.remote(rank, port) for rank in range(2)])))
+with reserved_port() as port:
+    print(json.dumps(ray.get([meet.remote(rank, port) for rank in range(2)])))
 """
 
 

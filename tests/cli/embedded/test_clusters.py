@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from tests.support.command import OWN_BENCHMARKS, eventually, watched
-from trinity_ops.base.processes.children import free_ports
+from tests.support.ports import free_ports
 from trinity_ops.cli.embedded import ray_nodes
 from trinity_ops.cli.embedded.ray_nodes import ray_head, ray_worker
 

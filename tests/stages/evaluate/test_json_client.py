@@ -12,7 +12,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from tests.support.loopback_server import QuietHandler, loopback_server
-from trinity_ops.base.processes.children import free_ports
+from tests.support.ports import free_ports
 from trinity_ops.stages.evaluate import json_client
 from trinity_ops.stages.evaluate.json_client import JsonClient, retrying_transient_errors
 

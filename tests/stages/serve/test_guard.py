@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
+from tests.support.ports import free_ports
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.processes.children import free_ports
 from trinity_ops.stages.serve import guard, restarts
 from trinity_ops.stages.serve.serve import Server
 

@@ -3,12 +3,11 @@
 import logging
 import os
 import re
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,18 +101,6 @@ def running(
         yield Child(name, process, log_file)
     finally:
         process.communicate()  # closes the keeper's input, and waits until it has cleaned up
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:  # all open at once, so that they differ
-        return [held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)]
-
-
-def check_port_is_free(port: int) -> None:
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError as error:
-        raise OpsError(f"Cannot listen on port {port}: {error.strerror}. Leave out the port for a free one.") from None
 
 
 def plain(text: str) -> str:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import httpx
 
-from trinity_ops.base.processes.children import LOOPBACK, Child, free_ports, running
+from trinity_ops.base.processes.children import LOOPBACK, Child, running
+from trinity_ops.base.processes.ports import reserved_port
 
 log = logging.getLogger(__name__)
 
@@ -53,21 +54,21 @@ def airflow_services(
 ) -> Iterator[Airflow]:
     """Yield once those DAGs are switched on. `env` is that of `airflow_environment`."""
     log.info("Starting Airflow")
-    port = port or free_ports(1)[0]
-    url, password = f"http://{LOOPBACK}:{port}", _password(airflow_home)
-    env = env | {
-        "AIRFLOW__API__HOST": LOOPBACK,
-        "AIRFLOW__API__PORT": str(port),
-        "AIRFLOW__API__BASE_URL": url,
-        "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
-        "AIRFLOW__CORE__PARALLELISM": "2",  # each slot is a process, and deferred tasks take none
-    }
-    # Parse before the scheduler starts, or it would act on the schedules of an earlier `up --schedule`.
-    for step in (["db", "migrate"], ["dags", "reserialize"]):
-        with running(f"`airflow {' '.join(step)}`", ["airflow", *step], logs / f"{step[1]}.log", env) as setup:
-            if setup.process.wait():
-                raise setup.failure("failed")
     with ExitStack() as stack:
+        port = stack.enter_context(reserved_port(port))
+        url, password = f"http://{LOOPBACK}:{port}", _password(airflow_home)
+        env = env | {
+            "AIRFLOW__API__HOST": LOOPBACK,
+            "AIRFLOW__API__PORT": str(port),
+            "AIRFLOW__API__BASE_URL": url,
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
+            "AIRFLOW__CORE__PARALLELISM": "2",  # each slot is a process, and deferred tasks take none
+        }
+        # Parse before the scheduler starts, or it would act on the schedules of an earlier `up --schedule`.
+        for step in (["db", "migrate"], ["dags", "reserialize"]):
+            with running(f"`airflow {' '.join(step)}`", ["airflow", *step], logs / f"{step[1]}.log", env) as setup:
+                if setup.process.wait():
+                    raise setup.failure("failed")
         children = [
             stack.enter_context(running(f"Airflow's {name}", ["airflow", name, *more], logs / f"{name}.log", env))
             for name, *more in SERVICES

@@ -11,7 +11,8 @@ from pathlib import Path
 import httpx
 
 from trinity_ops.base.processes import rendezvous
-from trinity_ops.base.processes.children import LOOPBACK, Child, free_ports, running
+from trinity_ops.base.processes.children import LOOPBACK, Child, running
+from trinity_ops.base.processes.ports import reserved_port
 from trinity_ops.cluster.leases import CLUSTER_VARIABLE
 from trinity_ops.cluster.ray_internals import LOOPBACK_RAY_COMMAND
 
@@ -72,16 +73,16 @@ def ray_head(
     log: Path, logical_gpus: int | None = None, *, address: Address | None = None, token: str | None = None
 ) -> Iterator[RayHead]:
     """Start Ray on this machine's GPUs or, for the cpu profile, on `logical_gpus` that no device stands behind."""
-    gcs, dashboard, client = free_ports(3)
-    address, token = address or (LOOPBACK, gcs), token or secrets.token_hex(32)
-    start = [
-        *("ray", "start", "--head", "--no-monitor", f"--node-ip-address={address[0]}", f"--port={address[1]}"),
-        *(f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"),
-    ]
-    with _ray_node(start, log, logical_gpus, address, token) as child:
-        head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", address, token)
-        child.wait_until(lambda: head.count_nodes() > 0, seconds=120)
-        yield head
+    with reserved_port() as gcs, reserved_port() as dashboard, reserved_port() as client:
+        address, token = address or (LOOPBACK, gcs), token or secrets.token_hex(32)
+        start = [
+            *("ray", "start", "--head", "--no-monitor", f"--node-ip-address={address[0]}", f"--port={address[1]}"),
+            *(f"--dashboard-host={LOOPBACK}", f"--dashboard-port={dashboard}", f"--ray-client-server-port={client}"),
+        ]
+        with _ray_node(start, log, logical_gpus, address, token) as child:
+            head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", address, token)
+            child.wait_until(lambda: head.count_nodes() > 0, seconds=120)
+            yield head
 
 
 def ray_worker(log: Path, logical_gpus: int | None, head: Address, token: str) -> AbstractContextManager[Child]:
@@ -91,9 +92,12 @@ def ray_worker(log: Path, logical_gpus: int | None, head: Address, token: str) -
 
 @contextmanager
 def _ray_node(start: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
-    agent, dashboard_metrics = free_ports(2)
-    # Not under the project: Ray puts Unix sockets here, and their paths hold at most 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as scratch:
+    with (
+        reserved_port() as agent,
+        reserved_port() as dashboard_metrics,
+        # Not under the project: Ray puts Unix sockets here, and their paths hold at most 107 bytes.
+        tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as scratch,
+    ):
         env = _private_home(Path(scratch)) | {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": token,

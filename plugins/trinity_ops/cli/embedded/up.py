@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trinity_ops.base.errors import OpsError
-from trinity_ops.base.processes.children import Child, check_port_is_free
+from trinity_ops.base.processes.children import Child
+from trinity_ops.base.processes.ports import check_port_is_free
 from trinity_ops.cli.embedded.airflow_services import USER, airflow_services
 from trinity_ops.cli.embedded.ray_nodes import ray_head
 from trinity_ops.cli.embedded.workspace import Needs, airflow_environment, prepare_embedded_ray

@@ -3,7 +3,6 @@
 import json
 import logging
 import secrets
-import socket
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,8 @@ from typing import Any
 from trinity_ops import cpu
 from trinity_ops.base import models
 from trinity_ops.base.processes import rendezvous
-from trinity_ops.base.processes.children import LOOPBACK, check_port_is_free, running
+from trinity_ops.base.processes.children import LOOPBACK, running
+from trinity_ops.base.processes.ports import reserved_port
 from trinity_ops.cpu import settings as cpu_settings
 from trinity_ops.cpu import support
 from trinity_ops.records.run import Run
@@ -108,7 +108,7 @@ def serving(
         max_model_len = max_model_len or min(MAX_MODEL_LEN_ON_CPU, config["max_position_embeddings"])
     command += [f"--{flag}={value}" for flag, value in (("dtype", dtype), ("max-model-len", max_model_len)) if value]
 
-    with tempfile.TemporaryDirectory() as neutral, _reserved(port) as port:
+    with tempfile.TemporaryDirectory() as neutral, reserved_port(port) as port:
         # Like Trinity's engines, take the model's stop tokens and none of its sampling settings.
         Path(neutral, GENERATION_CONFIG).write_text(json.dumps({"eos_token_id": stop_tokens(folder) or None}))
         log.info("Starting vLLM on %s", folder)
@@ -120,15 +120,3 @@ def serving(
                 yield server
             finally:
                 server.stop()
-
-
-@contextmanager
-def _reserved(port: int | None) -> Iterator[int]:
-    """Hold a port, or any free one, for vLLM. It binds only after its imports, and would share with another vLLM."""
-    if port:
-        check_port_is_free(port)
-    with socket.socket() as holder:  # it never listens, so it gets no connections
-        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
-            holder.setsockopt(socket.SOL_SOCKET, option, 1)
-        holder.bind((LOOPBACK, port or 0))
-        yield holder.getsockname()[1]
