@@ -7,6 +7,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Without bytecode, each of a run's dozen processes may compile torch anew.
 PIP_INSTALL := $(UV) pip install --python $(BIN)/python --compile-bytecode \
 	--constraint constraints/pinned.txt --override constraints/overrides.txt --editable
+# Our own package is installed in place, and so is compiled only as it is imported.
+unexport PYTHONDONTWRITEBYTECODE
 SIDE_BY_SIDE := --numprocesses=2 --dist=loadgroup --no-loadscope-reorder
 
 .PHONY: run up install install-alfworld install-flash-attn test test-quick test-slow test-faults test-bisect benchmarks lint constraints chromium

@@ -1,3 +1,5 @@
+import atexit
+import gc
 import os
 import sys
 import tempfile
@@ -19,6 +21,10 @@ os.environ |= NO_TELEMETRY | {
     "AWS_EC2_METADATA_DISABLED": "true",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 }
+
+# As in the command: the collector would walk all that torch, Airflow and Trinity import, again and again.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -13,6 +13,8 @@ from trinity_ops.base.readers import json_lines
 from trinity_ops.stages.analyze.dumps import open_dump
 from trinity_ops.stages.analyze.part_tally import tally_of
 
+pytestmark = pytest.mark.lengthy
+
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):

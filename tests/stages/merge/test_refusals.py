@@ -14,6 +14,8 @@ from trinity_ops.base.errors import OpsError
 from trinity_ops.stages.merge.merge import merge
 from trinity_ops.stages.merge.shards import open_shards
 
+pytestmark = pytest.mark.lengthy
+
 
 def rank(actor, number):
     return next(actor.glob(f"*_rank_{number}.pt"))
@@ -143,7 +145,6 @@ def test_a_killed_merge_leaves_no_model_and_the_next_one_clears_up(actor, tmp_pa
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
-@pytest.mark.lengthy
 def test_a_changed_byte_gives_an_error_or_the_same_model(tmp_path_factory, where, change):
     one_rank_of({"w": torch.arange(6.0).reshape(2, 3)})(actor := tmp_path_factory.mktemp("fuzz"))
     data = bytearray(rank(actor, 0).read_bytes())
