@@ -15,6 +15,8 @@ from trinity_ops.store.folder import FolderStore
 from trinity_ops.store.run_record import load_run
 from trinity_ops.store.stored_run import StoredRun
 
+pytestmark = pytest.mark.lengthy
+
 SCORED, ANALYSED = run_id(9, "eval_checkpoint"), run_id(10, "analyze_rollouts")
 
 
@@ -49,7 +51,6 @@ def test_it_lists_and_compares_and_no_run_is_rewritten(root, command):
     assert runs_files() == before
 
 
-@pytest.mark.lengthy
 def test_every_run_downloads_whole_less_its_pruned_weights(root, command):
     for entry in index.entries(FolderStore(root / "store")):
         assert not command("download", entry, f"--out=out/{entry}").startswith("failed")

@@ -20,6 +20,8 @@ from trinity_ops.store.folder import FolderStore
 from trinity_ops.store.retention import prune
 from trinity_ops.store.run_record import load_run
 
+pytestmark = pytest.mark.lengthy
+
 WEIGHTS = "model/model.safetensors"
 ONE_OF_EACH = Retention(run_folders=1, weights=1)
 

@@ -23,6 +23,8 @@ from trinity_ops.hooks.store import airflow_store
 from trinity_ops.store.backends import open_store
 from trinity_ops.store.sources import Source
 
+pytestmark = pytest.mark.lengthy
+
 # The right that each operation needs, where it has another name.
 ACTIONS = {"ListObjectsV2": "s3:ListBucket", "HeadObject": "s3:GetObject"} | dict.fromkeys(
     ("CreateMultipartUpload", "UploadPart", "UploadPartCopy", "CompleteMultipartUpload"), "s3:PutObject"
