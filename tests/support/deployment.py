@@ -143,5 +143,6 @@ def deployed(folder, prepare=lambda deployment: None):
         deployment.start("postgres", "seaweedfs", "ray-head")
         init = deployment.run("airflow-init", deployment.services["airflow-init"]["command"])
         assert init.returncode == 0, init.stdout + init.stderr
-        deployment.start("ray-worker", *AIRFLOW)
+        deployment.start("ray-worker")  # alone, as Ray gives a node only 30 s to start
+        deployment.start(*AIRFLOW)
         yield deployment
