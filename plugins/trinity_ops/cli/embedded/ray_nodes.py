@@ -1,5 +1,6 @@
 """Ray nodes of our own: behind a token, on loopback unless they must meet others, and gone when we are."""
 
+import logging
 import os
 import secrets
 import tempfile
@@ -10,18 +11,25 @@ from pathlib import Path
 
 import httpx
 
+from trinity_ops.base.errors import OpsError
 from trinity_ops.base.processes import rendezvous
 from trinity_ops.base.processes.children import LOOPBACK, Child, running
 from trinity_ops.base.processes.ports import reserved_port
 from trinity_ops.cluster.leases import CLUSTER_VARIABLE
 from trinity_ops.cluster.ray_internals import LOOPBACK_RAY_COMMAND
 
+logger = logging.getLogger(__name__)
+
+START_SECONDS = 300
+START_TRIES = 3
 # Logical CPUs only admit actors: verl reserves three for each trainer rank, and most actors sit idle.
 LOGICAL_CPUS = 16
 OBJECT_STORE_BYTES_ON_CPU = 2**30
 _ON_LOOPBACK = rendezvous.ON_LOOPBACK | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # otherwise Ray swaps 127.0.0.1 for a routable address
 }
+# Without a GPU, the cores that Ray spends on measuring itself are those that training needs.
+_SELDOM_MEASURED = {"METRICS_RECORD_INTERVAL_S": "3600", "REPORTER_UPDATE_INTERVAL_MS": "30000"}
 
 Address = tuple[str, int]
 
@@ -81,7 +89,7 @@ def ray_head(
         ]
         with _ray_node(start, log, logical_gpus, address, token) as child:
             head = RayHead(child, f"http://{LOOPBACK}:{dashboard}", address, token)
-            child.wait_until(lambda: head.count_nodes() > 0, seconds=120)
+            child.wait_until(lambda: head.count_nodes() > 0, START_SECONDS)
             yield head
 
 
@@ -92,6 +100,26 @@ def ray_worker(log: Path, logical_gpus: int | None, head: Address, token: str) -
 
 @contextmanager
 def _ray_node(start: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
+    """Yield once the node has started.
+
+    Ray gives a node 30 s, and no setting changes that. A busy machine, or packages that come from a cold network disk,
+    can take longer the first time.
+    """
+    for tries_left in reversed(range(START_TRIES)):
+        with _ray_process(start, log, logical_gpus, head, token) as child:
+            try:
+                child.wait_until(lambda: b"Ray runtime started" in log.read_bytes(), START_SECONDS)
+            except OpsError:
+                if not tries_left or b"timed out during startup" not in log.read_bytes():
+                    raise
+                logger.warning("Ray's node did not start within Ray's own time limit. Starting it again")
+                continue
+            yield child
+            return
+
+
+@contextmanager
+def _ray_process(start: list[str], log: Path, logical_gpus: int | None, head: Address, token: str) -> Iterator[Child]:
     with (
         reserved_port() as agent,
         reserved_port() as dashboard_metrics,
@@ -117,6 +145,7 @@ def _ray_node(start: list[str], log: Path, logical_gpus: int | None, head: Addre
         ]
         if logical_gpus is not None:
             command += [f"--num-gpus={logical_gpus}", f"--object-store-memory={OBJECT_STORE_BYTES_ON_CPU}"]
+            env |= _SELDOM_MEASURED
             # Device numbers that no machine has, so that CUDA finds nothing even where there is a GPU.
             env["CUDA_VISIBLE_DEVICES"] = ",".join(str(100 + index) for index in range(logical_gpus))
         with running("Ray", command, log, env) as child:
