@@ -1,5 +1,6 @@
 """An Airflow DAG bundle for the site's own benchmark files."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from airflow.dag_processing.bundles.base import BaseDagBundle
@@ -12,6 +13,8 @@ from trinity_ops.config.site import load_site
 
 _DAG_FILE = '''\
 """The Airflow DAG of one benchmark file. trinity-ops writes this; edit the YAML instead."""
+
+# The YAML was saved at {saved}. A change here makes Airflow parse this file again at once.
 
 from trinity_ops.pipeline import benchmark_dag
 
@@ -46,10 +49,17 @@ class BenchmarksBundle(BaseDagBundle):
             for file in (benchmark_files(folder) if folder else ())
             if loosely(file.stem) not in have_a_dag and not is_external(file)
         ]
-        wanted = {self.path / f"{file.name}.py": file.stem for file in files}
+        wanted = {self.path / f"{file.name}.py": _dag_file(file) for file in files}
         self.path.mkdir(parents=True, exist_ok=True)
         for path in set(self.path.glob("*.py")) - wanted.keys():
             path.unlink(missing_ok=True)
-        for path, name in wanted.items():
-            if not path.exists():
-                write_atomically(path, _DAG_FILE.format(name=name))
+        for path, text in wanted.items():
+            if not path.exists() or path.read_text() != text:
+                write_atomically(path, text)
+
+
+def _dag_file(benchmark: Path) -> str:
+    saved = None
+    with suppress(OSError):  # its DAG then shows the error
+        saved = benchmark.stat().st_mtime
+    return _DAG_FILE.format(name=benchmark.stem, saved=saved)

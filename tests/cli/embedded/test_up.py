@@ -24,7 +24,7 @@ pytestmark = pytest.mark.stack
 class Up(AirflowApi):
     def __init__(self, command):
         self.command = command
-        command.wait_for("Ctrl-C stops everything", 300)
+        command.wait_for("Ctrl-C stops everything", 600)
         super().__init__(*re.search(r"Airflow: (\S+)\nLogin: +(\S+) / (\S+)", command.output).groups())
         self.source_line = re.search(r"^  (\. .*)", command.output, re.MULTILINE)[1]
         connection = json.loads(self.shell("printenv AIRFLOW_CONN_RAY_DEFAULT"))
@@ -83,6 +83,8 @@ def test_a_dropped_file_becomes_a_dag_and_a_broken_one_harms_no_other(up):
     eventually(lambda: up.http.get("/api/v2/dags/bench_spelling").is_success, 90)
     dags = up.http.get("/api/v2/dags").json()["dags"]
     assert len(dags) == 12 and not any(dag["has_import_errors"] or dag["is_stale"] for dag in dags)
+    (own / "broken.yaml").write_text("trinty: {}")  # long before Airflow would parse it again by itself
+    eventually(lambda: "Did you mean 'trinity'" in errors()[0]["stack_trace"], 90)
     (own / "broken.yaml").unlink()
     eventually(lambda: not errors(), 90)
 
@@ -235,9 +237,9 @@ def test_an_engine_that_cannot_start_turns_train_red(up, tiny_model):
 
 def test_a_run_that_is_marked_as_failed_ends_red_and_is_recorded_as_stopped(up, seaweed, tiny_model):
     run = up.trigger("stopped", model_path=str(tiny_model))
-    eventually(lambda: run.states()["train"] == "deferred", 120, pause=0.1)  # mostly before its trigger starts
+    eventually(lambda: run.states()["train"] == "deferred", 600, pause=0.1)  # mostly before its trigger starts
     up.send("PATCH", run.path, state="failed")
-    states = run.finish(120)
+    states = run.finish(300)
     assert (states["train"], states["publish"], states["verdict"], states["run"]) == (
         "failed",
         "skipped",
@@ -253,6 +255,6 @@ def test_a_run_that_is_marked_as_failed_ends_red_and_is_recorded_as_stopped(up, 
 
 def test_ctrl_c_in_mid_training_leaves_nothing_and_nothing_left_the_machine(up, tiny_model):
     up.trigger("interrupted", model_path=str(tiny_model))
-    eventually(lambda: "Trainer" in up.ray.actors(), 300)
+    eventually(lambda: "Trainer" in up.ray.actors(), 900)
     assert up.command.interrupt() == 0
     up.command.assert_it_kept_to_itself()

@@ -17,6 +17,8 @@ log = logging.getLogger(__name__)
 
 USER = "admin"
 START_SECONDS = 300
+# A DAG file that has changed is parsed at once. Parsing all the others every 30 s would take a core from training.
+PARSE_AGAIN_SECONDS = 600
 # `airflow standalone` would open the log servers to the network. The UI reads the log files directly instead.
 SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"], ["triggerer", "--skip-serve-logs"])
 
@@ -63,6 +65,7 @@ def airflow_services(
             "AIRFLOW__API__BASE_URL": url,
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
             "AIRFLOW__CORE__PARALLELISM": "2",  # each slot is a process, and deferred tasks take none
+            "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": str(PARSE_AGAIN_SECONDS),
         }
         # Parse before the scheduler starts, or it would act on the schedules of an earlier `up --schedule`.
         for step in (["db", "migrate"], ["dags", "reserialize"]):

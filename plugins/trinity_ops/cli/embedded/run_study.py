@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 2
 RUN_ID = "study"
-# No DAG file changes while this runs, and parsing them again would take a core from training.
-_PARSE_ONCE = {"AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": str(30 * 24 * 3600)}
 
 
 def run_study(
@@ -46,7 +44,7 @@ def run_study(
             log.info("Starting Ray")
             head = stack.enter_context(ray_head(logs / "ray.log", logical_gpus))
             ray, ray_url, token = [head.child], head.url, head.token
-        env = airflow_environment(airflow_home, site, ray_url, token) | _PARSE_ONCE
+        env = airflow_environment(airflow_home, site, ray_url, token)
         dag_ids = [dag_id, TRIAL_DAG, dag_id_of(conf["benchmark"])]
         airflow = stack.enter_context(airflow_services(airflow_home, logs, env, dag_ids))
         watcher = _Watcher(stack.enter_context(airflow.client()), dag_id, starts)
