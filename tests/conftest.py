@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.command import PYTHON_START
 from trinity_ops.base.processes.children import NO_TELEMETRY
 
 # Set before anything imports Airflow or boto3. No test may see the user's own Airflow, site or credentials.
@@ -20,6 +21,7 @@ os.environ |= NO_TELEMETRY | {
     "AIRFLOW__WORKERS__MIN_HEARTBEAT_INTERVAL": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
     "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+    "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(PYTHON_START)])),
 }
 
 # As in the command: the collector would walk all that torch, Airflow and Trinity import, again and again.
@@ -61,8 +63,8 @@ def seaweed(tmp_path_factory):
         yield server
 
 
-# These take most of the memory, so no two of them run at once. They also take longest, so they start first.
-_HUNGRY = ("cli/embedded/", "stages/serve/", "stages/train/test_real_trinity.py")
+# Each takes most of the memory or both cores, so no two run at once. They also take longest, so they start first.
+_HUNGRY = ("cli/embedded/", "experiments/test_dags.py", "stages/serve/", "stages/train/test_real_trinity.py")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -77,4 +79,4 @@ def pytest_collection_modifyitems(items):
 
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group_of(item)))
-    items.sort(key=lambda item: (group_of(item) != "hungry", item.path.name != "test_dags.py"))
+    items.sort(key=lambda item: group_of(item) != "hungry")

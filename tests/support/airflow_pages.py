@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from tests.support.apis import AirflowApi
-from tests.support.command import ROOT
+from tests.support.command import PYTHONPATH
 from tests.support.ports import free_ports
 from tests.support.proxy import proxy_to
 from trinity_ops import shipped
@@ -56,7 +56,7 @@ class AirflowPages:
             return json.dumps({"conn_type": "aws", "extra": extra} | keys)
 
         return {
-            "PYTHONPATH": f"{ROOT}/plugins:{ROOT}",
+            "PYTHONPATH": PYTHONPATH,
             "TMPDIR": str(self.folder),
             "TESTS_PASSWORD": self.password,
             shipped.SITE_VARIABLE: str(self.folder / "site.yaml"),

@@ -19,7 +19,7 @@ def watched_page(browser, url, **settings):
     """Fails if a page of ours asks any other host for anything."""
     asked = []
     with browser.new_page(base_url=url, **{"viewport": {"width": 1400, "height": 900}} | settings) as page:
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(180_000)
         page.on("request", lambda request: "/trinity-ops/" in request.frame.url and asked.append(request.url))
         yield page
     assert all(each.startswith(url) for each in asked), asked

@@ -13,6 +13,8 @@ import psutil
 ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests/data"
 OWN_BENCHMARKS = ROOT / "tests/support/own_benchmarks"
+PYTHON_START = ROOT / "tests/support/python_start"
+PYTHONPATH = f"{ROOT}/plugins:{ROOT}:{PYTHON_START}"
 
 
 def trinity_ops(*arguments, timeout=120, **more):
@@ -22,10 +24,13 @@ def trinity_ops(*arguments, timeout=120, **more):
 
 
 def eventually(condition, seconds, pause=0.5):
-    deadline = time.monotonic() + seconds
+    """Asks less often as the wait grows, and as the answers slow down, so as not to starve what it waits for."""
+    started = asked = time.monotonic()
     while not (found := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(pause)
+        now = time.monotonic()
+        assert now - started < seconds, f"still not so after {seconds} s"
+        time.sleep(max(pause, min((now - started) / 50, 5), min(2 * (now - asked), 5)))
+        asked = time.monotonic()
     return found
 
 
@@ -36,10 +41,7 @@ class Watched:
         self.folder = folder
         self._output, self._calls = folder / "output.txt", folder / "outside_calls.txt"
         self._seen, self.listening, self.peak_memory = set(), set(), 0
-        audit = {
-            "PYTHONPATH": f"{ROOT}/plugins:{ROOT}:{ROOT}/tests/support/network_audit",
-            "NETWORK_AUDIT_FILE": str(self._calls),
-        }
+        audit = {"PYTHONPATH": PYTHONPATH, "NETWORK_AUDIT_FILE": str(self._calls), "WITHOUT_MLFLOW": "1"}
         with self._output.open("w") as output:
             command = ["trinity-ops", arguments[0], f"--home={folder / 'home'}", *map(str, arguments[1:])]
             self.process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | audit | env)
@@ -49,10 +51,10 @@ class Watched:
         available = psutil.virtual_memory().available
         while self.process.poll() is None:
             with suppress(psutil.Error):
-                for process in psutil.Process(self.process.pid).children(recursive=True):
-                    self._seen.add(process)
-                    with suppress(psutil.Error):
-                        self.listening |= {c.laddr.ip for c in process.net_connections() if c.status == "LISTEN"}
+                self._seen.update(children := psutil.Process(self.process.pid).children(recursive=True))
+                ours = {child.pid for child in children}
+                sockets = psutil.net_connections("tcp")
+                self.listening |= {each.laddr.ip for each in sockets if each.status == "LISTEN" and each.pid in ours}
             self.peak_memory = max(self.peak_memory, available - psutil.virtual_memory().available)
             time.sleep(4)
 

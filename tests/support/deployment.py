@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.command import ROOT
+from tests.support.command import PYTHON_START, PYTHONPATH, ROOT
 from tests.support.ports import free_ports
 from trinity_ops.base.processes.children import LOOPBACK, running
 from trinity_ops.cli.embedded.ray_nodes import _ON_LOOPBACK, _private_home
@@ -64,16 +64,14 @@ class Deployment:
 
     def environment(self, name):
         env = {key: value for key, value in self.services[name]["environment"].items() if key != "HF_HOME"}
-        audit = f"{ROOT}/tests/support/network_audit"
-        env |= {"NETWORK_AUDIT_FILE": str(self.folder / "outside_calls.txt")}
+        env |= {"NETWORK_AUDIT_FILE": str(self.folder / "outside_calls.txt"), "WITHOUT_MLFLOW": "1"}
         if name.startswith("ray"):
             (home := self.scratch / name).mkdir(exist_ok=True)
-            paths = [*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT), audit]
             tools = f"{ROOT}/tests/support/light_job:{Path(sys.executable).parent}:{os.defpath}"
-            own = {"RAY_TMPDIR": str(self.scratch), "PATH": tools, "PYTHONPATH": ":".join(paths)}
+            own = {"RAY_TMPDIR": str(self.scratch), "PATH": tools, "PYTHONPATH": PYTHONPATH}
             return env | _private_home(home) | _ON_LOOPBACK | own | {"DASHBOARD_METRIC_PORT": str(free_ports(1)[0])}
         path = f"{self.airflow_bin}:{TOOLS}/deployment/bin:{TOOLS}/seaweedfs/bin:{os.environ['PATH']}"
-        return env | {"PATH": path, "PYTHONPATH": audit, "AIRFLOW_HOME": str(self.folder / "opt/airflow")}
+        return env | {"PATH": path, "PYTHONPATH": str(PYTHON_START), "AIRFLOW_HOME": str(self.folder / "opt/airflow")}
 
     def _command(self, name):
         """With what the image's entry point would add, and free ports for what a container would have to itself."""

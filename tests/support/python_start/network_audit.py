@@ -1,4 +1,4 @@
-"""On PYTHONPATH, makes every Python process refuse, and record, any call that leaves this machine but for the hub."""
+"""An audit hook that refuses, and records, any call that leaves this machine but for the hub."""
 
 import os
 import socket
@@ -25,6 +25,3 @@ def audit(event, arguments):
         with open(os.environ["NETWORK_AUDIT_FILE"], "a") as record:  # noqa: PTH123
             record.write(f"{event} {host} {port} from {sys.argv[:3]}\n")
         raise OSError(f"the tests allow no call to {host}")
-
-
-sys.addaudithook(audit)
