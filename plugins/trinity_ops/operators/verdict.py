@@ -32,6 +32,8 @@ from trinity_ops.operators.links import ReportLink, report_url
 if TYPE_CHECKING:
     from trinity_ops.stages.publish.outcome import Failure
 
+States = dict[str, str | None]  # by task id
+
 
 class VerdictOperator(BaseOperator):
     """Report the published verdict, or store `broken` if none was. `regressed` and `broken` fail the task.
@@ -67,8 +69,9 @@ class VerdictOperator(BaseOperator):
         from trinity_ops.store.manifest import REPORT
         from trinity_ops.store.stored_run import StoredRun
 
-        self._stop_abandoned_jobs(context)
-        failure = self._first_failure(context)
+        states = self._upstream_states(context)
+        self._stop_abandoned_jobs(context, states)
+        failure = self._first_failure(context, states)
         map_index = self._map_index(context, failure.stage) if failure else -1
         origin = Origin(**origin_of(context), map_index=map_index)
         with reporting_cause(context):
@@ -92,17 +95,15 @@ class VerdictOperator(BaseOperator):
         verdict = summary.verdict.model_dump(include={"status", "headline", "stage"})
         return {"run": summary.run, "location": stored.locate(), **verdict}
 
-    def _stop_abandoned_jobs(self, context: Context) -> None:
+    def _stop_abandoned_jobs(self, context: Context, states: States) -> None:
         """Stop the jobs of tasks that ended without their result.
 
         Airflow tells only a running trigger that its task was ended. None runs just after a task defers, between its
         tries, or while the triggerer is down, and the job would then hold its GPUs until its time limit.
         """
-        if not (own := self._upstream_in_own_group()):
-            return
         by_connection = defaultdict(list)
-        for task_id, state in self._states(context, own).items():
-            task, has_ended = self.dag.get_task(task_id), state in ("failed", "skipped", "success")
+        for task_id in self._upstream_in_own_group():
+            task, has_ended = self.dag.get_task(task_id), states[task_id] in ("failed", "skipped", "success")
             if isinstance(task, RayJobOperator) and has_ended and not self._pull(context, task_id, "job_id"):
                 by_connection[task.ray_conn_id].append(job_metadata(context, task_id))
         for ray_conn_id, wanted in by_connection.items():
@@ -134,7 +135,9 @@ class VerdictOperator(BaseOperator):
     def _pull(self, context: Context, task_id: str, key: str) -> Any:
         return context["ti"].xcom_pull(task_ids=task_id, key=key, map_indexes=self._map_index(context, task_id))
 
-    def _states(self, context: Context, task_ids: list[str]) -> dict[str, str | None]:
+    def _upstream_states(self, context: Context) -> States:
+        if not (task_ids := self._upstream()):
+            return {}
         task = context["ti"]
         states = task.get_task_states(dag_id=task.dag_id, run_ids=[task.run_id], task_ids=task_ids)[task.run_id]
         # Airflow adds a mapped task's index to its id.
@@ -149,13 +152,10 @@ class VerdictOperator(BaseOperator):
         group = self.task_id.rpartition(".")[0]
         return [task_id for task_id in self._upstream() if task_id.rpartition(".")[0] == group]
 
-    def _first_failure(self, context: Context) -> "Failure | None":
+    def _first_failure(self, context: Context, states: States) -> "Failure | None":
         from trinity_ops.stages.publish.outcome import Failure
 
         upstream, own = self._upstream(), self._upstream_in_own_group()
-        if not upstream:
-            return None
-        states = self._states(context, upstream)
         skipped = [task_id for task_id in own if states.get(task_id) == "skipped"]
         # Tasks before this pipeline's own group count only if they kept it from running.
         never_began = not own or states.get(own[0]) in ("upstream_failed", "skipped")
