@@ -10,7 +10,8 @@ from playwright.sync_api import sync_playwright
 def chromium():
     program = shutil.which("chromium") or shutil.which("google-chrome")
     assert program, "This test needs Chromium on PATH."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as browser:
+    settings = {"executable_path": program, "args": ["--disable-gpu"]}  # an emulated GPU costs more than it saves
+    with sync_playwright() as playwright, playwright.chromium.launch(**settings) as browser:
         yield browser
 
 

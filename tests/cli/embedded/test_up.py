@@ -100,8 +100,11 @@ def test_a_misspelt_key_fails_before_ray_and_is_recorded_as_broken(up, seaweed):
     assert "Did you mean 'total_steps'" in verdict["headline"]
 
 
-def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed):
-    run = up.trigger("green", total_steps=2, lr=1e-5, label="a first try")
+def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed, tiny_model):
+    """The profile's own model takes twice as long, and `make benchmarks` trains it."""
+    reward = {"buffer.explorer_input.taskset.default_reward_fn_type": "tests.support.rewards.RewardThatDiffersByReply"}
+    small = {"model_path": str(tiny_model), "overrides": reward, "total_steps": 2, "eval_limit": 20}
+    run = up.trigger("green", lr=1e-3, label="a first try", **small)
     states = run.finish()
     assert set(states.values()) == {"success"}, run.log("verdict")
     assert "step 2/2: mean reward" in run.log("train")
@@ -113,16 +116,17 @@ def test_a_triggered_run_ends_green_with_its_artifacts_in_s3(up, seaweed):
     assert {name: entry["size"] for name, entry in manifest.items()} == {
         name: entry["Size"] for name, entry in objects.items() if name != "manifest.json"
     }
-    assert yaml.safe_load(seaweed.read(f"{prefix}config.yaml"))["algorithm"]["optimizer"]["lr"] == 1e-5
-    halfway_down_its_cosine = json.loads(seaweed.read(f"{prefix}training/metrics.json"))["trainer"]["1"]["actor/lr"]
-    assert halfway_down_its_cosine == pytest.approx(0.55e-5)
+    assert yaml.safe_load(seaweed.read(f"{prefix}config.yaml"))["algorithm"]["optimizer"]["lr"] == 1e-3
+    first_step = json.loads(seaweed.read(f"{prefix}training/metrics.json"))["trainer"]["1"]
+    assert first_step["actor/lr"] == pytest.approx(0.55e-3)  # halfway down its cosine
+    assert first_step["actor/grad_norm"] > 0
     summary = json.loads(seaweed.read(f"{prefix}summary.json"))
     results = summary["results"]
     assert (summary["purpose"], summary["label"]) == ("manual", "a first try")
     assert {name: found["episodes"] for name, found in results["analysis"].items()} == {
         "training": 64,
-        "base": 100,
-        "trained": 100,
+        "base": 20,
+        "trained": 20,
     }
     assert results["scores"]["models"]["base"]["weights"] != results["scores"]["models"]["trained"]["weights"]
 
