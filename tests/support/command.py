@@ -23,13 +23,16 @@ def trinity_ops(*arguments, timeout=120, **more):
     )
 
 
-def eventually(condition, seconds, pause=0.5):
-    """Asks less often as the wait grows, and as the answers slow down, so as not to starve what it waits for."""
+def eventually(condition, seconds, pause=None):
+    """Asks less often as the wait grows, and as the answers slow down, so as not to starve what it waits for.
+
+    A test that must catch a moment gives a fixed `pause`.
+    """
     started = asked = time.monotonic()
     while not (found := condition()):
         now = time.monotonic()
         assert now - started < seconds, f"still not so after {seconds} s"
-        time.sleep(max(pause, min((now - started) / 50, 5), min(2 * (now - asked), 5)))
+        time.sleep(pause or min(max(0.5, (now - started) / 50, 2 * (now - asked)), 5))
         asked = time.monotonic()
     return found
 
